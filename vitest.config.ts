@@ -1,0 +1,17 @@
+import { defineConfig } from 'vitest/config';
+
+const project = (name, include, testTimeout) => ({
+  test: { name, include, testTimeout, hookTimeout: testTimeout, expect: { poll: { timeout: 30_000 } } },
+});
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 120_000),
+      project('local', ['test/local/**/*.test.ts'], 120_000),
+      project('lab', ['test/lab/**/*.test.ts'], 180_000),
+      project('install', ['test/install/**/*.test.ts'], 600_000),
+    ],
+  },
+});
