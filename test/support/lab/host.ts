@@ -1,0 +1,136 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { USER } from './accounts.ts';
+import { tool } from './command.ts';
+import { formatDisk, nodeMount, SSHD_PID_FILE } from './disk.ts';
+import { script, startInit } from './init.ts';
+import { generateKey } from './keys.ts';
+import { listProcesses, pauseAll, resumeAll } from './processes.ts';
+import { isSystemdItself } from './systemd.ts';
+
+export class Host {
+  #hub;
+  #image;
+  #network;
+  #options;
+  #disk;
+  #hostKey;
+  #init;
+  #boots = 0;
+
+  constructor({ name, hub, image, network, options: { node = true, systemd = false } }) {
+    if (systemd && !hub.cgroup) throw new Error(`host "${name}" runs systemd, which needs a writable cgroup2 mount`);
+    this.name = name;
+    this.address = network.address;
+    this.target = `${USER.name}@${network.address}`;
+    this.#hub = hub;
+    this.#image = image;
+    this.#network = network;
+    this.#options = { node, systemd };
+    this.#disk = join(hub.disks, `host-${name}`);
+  }
+
+  /** The host's present key, as a line of known_hosts. */
+  get knownHostsLine() {
+    return `${this.address} ${this.#hostKey.publicKey}\n`;
+  }
+
+  /** Runs a script as root inside the host, without ssh. */
+  async sh(text) {
+    const namespaces = ['--net', '--mount', '--pid', '--uts', '--ipc'];
+    // A shell stands in as the parent outside: nsenter would stop along with a paused child, and stay stopped.
+    const parent = ['sh', '-c', 'sh -c "$0"; exit', text];
+    return tool(['nsenter', '--target', String(this.#pid), ...namespaces, '--no-fork', ...parent], { HOME: '/root' });
+  }
+
+  async processes() {
+    if (!this.#isOn) return [];
+    const listener = this.#sshdPid();
+    return listProcesses(this.#pid).filter(
+      ({ pid, command }) => pid !== 1 && pid !== listener && !isSystemdItself(command),
+    );
+  }
+
+  async start() {
+    if (this.#isOn) return;
+    this.#boots += 1;
+    this.#init = await startInit(`host "${this.name}"`, [...this.#hub.nsenter, 'sh', script('boot.sh')], {
+      LAB_NAME: this.name,
+      LAB_ADDRESS: this.#network.cidr,
+      LAB_MAC: this.#network.mac,
+      LAB_PORT: this.#network.bridgePort,
+      LAB_IMAGE: this.#image,
+      LAB_DISK: this.#disk,
+      LAB_NODE: this.#options.node ? nodeMount.source : '',
+      LAB_NODE_TARGET: nodeMount.target,
+      // A fresh one each time: a cgroup whose controllers an earlier systemd handed down accepts no process.
+      LAB_CGROUP: this.#options.systemd ? join(this.#hub.cgroup, `${this.name}-${this.#boots}`) : '',
+    });
+    await this.#untilSshdListens();
+  }
+
+  async kill() {
+    if (!this.#isOn) return;
+    // The cable goes first, or the dying processes' sockets would tell their peers, as a power cut never does.
+    await this.#hub.tool(['ip', 'link', 'delete', this.#network.bridgePort]);
+    process.kill(this.#pid, 'SIGKILL');
+    await this.#init.exited();
+  }
+
+  async reboot() {
+    await this.kill();
+    await this.start();
+  }
+
+  async pause() {
+    await pauseAll(this.#pid);
+  }
+
+  async resume() {
+    await resumeAll(this.#pid);
+  }
+
+  async wipe({ newHostKey = false } = {}) {
+    await this.kill();
+    if (newHostKey || !this.#hostKey) this.#hostKey = await generateKey(this.#hub.reach(`${this.#disk}.key`));
+    const { name, address } = this;
+    formatDisk(this.#hub.reach(this.#disk), { name, address, hostKey: this.#hostKey, ...this.#options });
+    await this.start();
+  }
+
+  /** Stops the listener alone: open connections live on. */
+  async stopSshd() {
+    const listener = this.#sshdPid();
+    if (!listener) return;
+    await this.sh(this.#options.systemd ? 'systemctl stop ssh' : `kill ${listener}`);
+    await this.#init.until('to refuse ssh', () => !existsSync(this.#sshdPidFile));
+  }
+
+  async startSshd() {
+    if (this.#sshdPid()) return;
+    await this.sh(this.#options.systemd ? 'systemctl start ssh' : '/usr/sbin/sshd');
+    await this.#untilSshdListens();
+  }
+
+  get #isOn() {
+    return this.#init?.isRunning() ?? false;
+  }
+
+  get #pid() {
+    if (!this.#isOn) throw new Error(`host "${this.name}" is powered off`);
+    return this.#init.pid;
+  }
+
+  /** sshd writes this file after it starts listening, and removes it after it stops. */
+  get #sshdPidFile() {
+    return `/proc/${this.#pid}/root${SSHD_PID_FILE}`;
+  }
+
+  #sshdPid() {
+    return existsSync(this.#sshdPidFile) ? Number(readFileSync(this.#sshdPidFile, 'utf8')) : undefined;
+  }
+
+  #untilSshdListens() {
+    return this.#init.until('to listen for ssh', () => this.#sshdPid());
+  }
+}

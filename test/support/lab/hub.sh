@@ -1,0 +1,27 @@
+#!/bin/sh
+# Runs the hub until stdin closes, then removes what the lab left on the real machine.
+# The cleanup is here, not in the test process, so that it also happens when that is killed.
+set -eu
+
+if [ $$ != 1 ]; then
+  unshare -nmpf --mount-proc --kill-child sh "$0" || true
+  rm -rf "$LAB_BASE"
+  if [ -d "$LAB_CGROUP" ]; then find "$LAB_CGROUP" -depth -type d -delete; fi
+  exit
+fi
+
+read -r outer_pid _ </proc/self/fd/3/self/stat
+exec 3<&-
+
+mount -n -t tmpfs -o mode=755 disks "$LAB_DISKS"
+ip -batch - <<END
+link set lo up
+link add lab address $LAB_MAC type bridge
+link set lab addrgenmode none
+address add $LAB_ADDRESS dev lab
+link set lab up
+END
+
+echo "$outer_pid"
+# With SIGCHLD ignored, the kernel reaps every orphan.
+exec env --ignore-signal=CHLD cat >/dev/null
