@@ -1,0 +1,48 @@
+import { parseArgs } from 'node:util';
+import { boot } from './boot/index.ts';
+import { help } from './help.ts';
+import { plan } from './plan.ts';
+import { measure } from './support/measure.ts';
+import { describeSetting, report } from './support/report.ts';
+import { TOOLS } from './support/tools.ts';
+
+const BENCHMARKS = {
+  help,
+  plan,
+  'boot-12': boot({ tierSizes: [4, 4, 4], rounds: 7 }),
+  'boot-100': boot({ tierSizes: [34, 33, 33], rounds: 3 }),
+};
+
+function refuse(problem) {
+  console.error(`${problem}\nUsage: npm run bench -- [NAME...] [--rounds N] [--only TOOL,TOOL]`);
+  process.exit(1);
+}
+
+function choose(kind, wanted, known) {
+  const unknown = wanted.find((name) => !known.includes(name));
+  if (unknown !== undefined) refuse(`There is no ${kind} "${unknown}". Choose from: ${known.join(', ')}`);
+  return wanted.length > 0 ? wanted : known;
+}
+
+function readArguments() {
+  const options = { rounds: { type: 'string' }, only: { type: 'string' } };
+  const { values, positionals } = parseArgs({ options, allowPositionals: true });
+  if (values.rounds !== undefined && !/^[1-9]\d*$/.test(values.rounds)) refuse('--rounds takes a number from 1 up.');
+  return {
+    names: choose('benchmark', positionals, Object.keys(BENCHMARKS)),
+    tools: choose('tool', values.only?.split(',') ?? [], Object.keys(TOOLS)),
+    rounds: values.rounds && Number(values.rounds),
+  };
+}
+
+// These slow the start of every Node process, by an amount that says nothing about the program.
+delete process.env.NODE_EXTRA_CA_CERTS;
+delete process.env.NODE_OPTIONS;
+
+const { names, tools, rounds } = readArguments();
+console.log(describeSetting(tools));
+for (const name of names) {
+  const benchmark = { ...BENCHMARKS[name], ...(rounds && { rounds }) };
+  const timesMs = await measure(benchmark, tools);
+  if (timesMs.size > 0) console.log(`\n${report(name, benchmark, timesMs)}`);
+}

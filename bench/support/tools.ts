@@ -1,0 +1,12 @@
+import { fileURLToPath } from 'node:url';
+
+const inCheckout = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
+
+/** The programs that contend, by the names that `--only` takes. */
+export const TOOLS = {
+  muster: inCheckout('bin/muster'),
+  node: 'node',
+  ssh: 'ssh',
+  ansible: inCheckout('.cache/bench-venv/bin/ansible-playbook'),
+  pyinfra: inCheckout('.cache/bench-venv/bin/pyinfra'),
+};
