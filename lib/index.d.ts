@@ -1,0 +1,212 @@
+// Muster's public API. The source imports these types, so they cannot drift from it.
+
+export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
+
+/** Which deployment to work on. Every field is the flag of the same name. */
+export interface DeploymentOptions {
+  /** The plan file. Default: `muster.yaml`, unless `name` is given. */
+  file?: string;
+  name?: string;
+  /** The folder that holds ledgers. */
+  state?: string;
+  vars?: Record<string, Json>;
+  varFiles?: string[];
+}
+
+export interface Problem {
+  file: string;
+  line: number;
+  column: number;
+  message: string;
+  hint?: string;
+}
+
+export interface PlannedStep {
+  /** Names the step in events. */
+  id: string;
+  /** What is done, such as `launch`, `create`, `update`, `repair`, `remove` or `destroy`. */
+  action: string;
+  service?: string;
+  node?: string;
+  /** What the step runs, and why. */
+  detail: string;
+  destructive: boolean;
+  /** Its inputs are not known until earlier steps have run, so it may turn out smaller or needless. */
+  tentative: boolean;
+}
+
+export interface Preview {
+  deployment: string;
+  steps: PlannedStep[];
+  warnings: string[];
+}
+
+export type Event = { time: string } & (
+  | { type: 'planned'; preview: Preview }
+  | { type: 'step_started'; step: PlannedStep }
+  | { type: 'step_progress'; id: string; message: string }
+  | { type: 'output'; id: string; service: string; node: string; program: string; line: string }
+  | { type: 'step_done'; step: PlannedStep; durationMs: number }
+  | { type: 'step_failed'; step: PlannedStep; durationMs: number; error: string }
+  | { type: 'warning'; message: string }
+  | { type: 'done'; result: RunResult }
+);
+
+export interface RunResult {
+  deployment: string;
+  /** How many steps ran. */
+  steps: number;
+  durationMs: number;
+}
+
+export interface RunOptions {
+  onEvent?: (event: Event) => void;
+  /** Asked before steps that need consent. Without it, the call itself is the consent. */
+  confirm?: (preview: Preview) => boolean | Promise<boolean>;
+  /** Stops the run and the programs that it started. */
+  signal?: AbortSignal;
+  /** Datastores that may lose members, and their data with them. */
+  acceptDataLoss?: string[];
+  /** Nodes to forget although their machines cannot be cleaned up. */
+  abandon?: string[];
+  /** Services whose `terminate` program is not run. */
+  skipTerminate?: string[];
+}
+
+export interface PlanOptions {
+  /** Saves the preview to this file, for `apply`. */
+  out?: string;
+  /** Lets this plan file manage a deployment that another one made. */
+  takeOver?: boolean;
+  signal?: AbortSignal;
+}
+
+export interface ApplyOptions extends RunOptions {
+  /** A file written by `plan`. Destructive steps that are not in it are refused. */
+  saved?: string;
+  takeOver?: boolean;
+}
+
+export interface NodeStatus {
+  name: string;
+  id: string | null;
+  address: string | null;
+  roles: string[];
+  state: 'up' | 'missing' | 'launching' | 'destroying' | 'unreachable' | 'gone';
+  outdated: boolean;
+  agent: { state: 'none' | 'started' | 'stopped' | 'nonresponsive'; pid: number | null };
+  detail?: string;
+}
+
+export interface MemberStatus {
+  node: string;
+  address: string | null;
+  port: number | null;
+  state: 'ready' | 'down' | 'pending' | 'leaving' | 'unreachable';
+  leader: boolean;
+  pid: number | null;
+  /** The member's data folder on its node. */
+  data: string | null;
+  restarts: number;
+  detail?: string;
+}
+
+export interface Status {
+  deployment: string;
+  healthy: boolean;
+  nodes: NodeStatus[];
+  services: { name: string; members: MemberStatus[] }[];
+}
+
+export interface LogLine {
+  service: string;
+  node: string;
+  program: string;
+  line: string;
+}
+
+export interface LogOptions {
+  service?: string;
+  node?: string;
+  /** How many of the last lines to give, for each member. Default 200. */
+  lines?: number;
+  /** Goes on until `signal` aborts. */
+  follow?: boolean;
+  signal?: AbortSignal;
+}
+
+export interface MachineHistory {
+  name: string;
+  id: string;
+  provider: string;
+  address: string | null;
+  launched: string;
+  /** When its provider confirmed that it was gone, or it was abandoned. */
+  ended: string | null;
+  abandoned: boolean;
+}
+
+export interface StepHistory {
+  started: string;
+  ended: string | null;
+  verb: string;
+  user: string;
+  action: string;
+  service?: string;
+  node?: string;
+  detail: string;
+  /** `unfinished`: it is still running, or its run died. */
+  outcome: 'done' | 'failed' | 'unfinished';
+  error?: string;
+}
+
+export interface History {
+  machines: MachineHistory[];
+  steps: StepHistory[];
+}
+
+export interface DeploymentSummary {
+  name: string;
+  state: 'applying' | 'applied' | 'destroying' | 'destroyed';
+  file: string;
+  nodes: number;
+  members: number;
+  updated: string;
+}
+
+export interface Deployment {
+  /** Checks the plan file, and touches nothing. */
+  validate(): Promise<{ deployment: string; nodes: number; members: number; warnings: string[] }>;
+  plan(options?: PlanOptions): Promise<Preview>;
+  apply(options?: ApplyOptions): Promise<RunResult>;
+  repair(options?: RunOptions): Promise<RunResult>;
+  restart(service: string, options?: RunOptions & { node?: string }): Promise<RunResult>;
+  replace(node: string, options?: RunOptions): Promise<RunResult>;
+  destroy(options?: RunOptions): Promise<RunResult>;
+  /** Says what became of a `once` program whose outcome is unknown. */
+  resolve(service: string, outcome: 'done' | 'retry'): Promise<void>;
+  status(options?: { signal?: AbortSignal }): Promise<Status>;
+  outputs(options?: { showSecrets?: boolean }): Promise<Record<string, Record<string, Json>>>;
+  logs(options?: LogOptions): AsyncIterable<LogLine>;
+  history(): Promise<History>;
+}
+
+export type ErrorCode = 'invalid' | 'failed' | 'refused' | 'locked' | 'interrupted';
+
+export declare class MusterError extends Error {
+  private constructor();
+  readonly code: ErrorCode;
+  /** What to do about it. */
+  readonly hint: string | undefined;
+  /** Every fault of an invalid plan. */
+  readonly problems: Problem[];
+}
+
+/** A handle on one deployment. It holds nothing open between calls. */
+export declare function deployment(options?: DeploymentOptions): Deployment;
+
+/** The deployments in a state folder. `all` includes destroyed ones. */
+export declare function list(options?: { state?: string; all?: boolean }): Promise<DeploymentSummary[]>;
+
+/** Writes a starter plan that runs on local machines, and returns its path. */
+export declare function init(options?: { file?: string; name?: string }): Promise<string>;

@@ -1,0 +1,20 @@
+import { distance } from 'fastest-levenshtein';
+
+const MOST_LISTED = 16;
+
+/** A hint for a name that is not among the choices: the likely one, or else all of them. */
+export function suggest(name: string, choices: Iterable<string>, label: string): string {
+  const all = [...choices];
+  let best: string | undefined;
+  let bestDistance = Math.min(2, name.length - 1) + 1;
+  for (const choice of all) {
+    const edits = distance(name.toLowerCase(), choice.toLowerCase());
+    if (edits < bestDistance) [best, bestDistance] = [choice, edits];
+  }
+  return best === undefined ? `${label} here: ${listSome(all) || 'none'}` : `Did you mean "${best}"?`;
+}
+
+export function listSome(names: string[]): string {
+  const more = names.length - MOST_LISTED;
+  return names.slice(0, MOST_LISTED).join(', ') + (more > 0 ? ` and ${more} more` : '');
+}

@@ -1,0 +1,21 @@
+import { formatDuration } from './clock.ts';
+import { Unreachable } from './errors.ts';
+
+/** Stops waiting for a promise when time runs out or the signal aborts. The work behind it goes on. */
+export function within<T>(work: Promise<T>, timeoutMs: number, awaited: string, signal?: AbortSignal): Promise<T> {
+  let release = () => {};
+  const bounded = new Promise<T>((resolve, reject) => {
+    const expire = () =>
+      reject(new Unreachable('transient', `${awaited} gave no answer in ${formatDuration(timeoutMs)}`));
+    const abort = () => reject(signal?.reason);
+    const timer = setTimeout(expire, timeoutMs);
+    signal?.addEventListener('abort', abort);
+    if (signal?.aborted) abort();
+    release = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', abort);
+    };
+    work.then(resolve, reject);
+  });
+  return bounded.finally(release);
+}

@@ -1,0 +1,143 @@
+import { realpathSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import type { Json } from '../../lib/index.js';
+import { digest } from '../base/digest.ts';
+import { resolvePath } from '../base/paths.ts';
+import { Redactor } from '../base/redact.ts';
+import { suggest } from '../base/suggest.ts';
+import { Checker } from './checker.ts';
+import { Document } from './document.ts';
+import { keys } from './fields.ts';
+import { Files } from './files.ts';
+import { asText, CONTROLLER, dig, isMap, type NodeSpec, type Plan } from './model.ts';
+import { readNodes } from './nodes.ts';
+import { Problems } from './problems.ts';
+import { readText } from './read.ts';
+import { type Environment, References } from './references.ts';
+import { headerKeys, planSchema } from './schema.ts';
+import { readServices } from './services.ts';
+
+export interface LoadOptions {
+  overrides: Record<string, Json>;
+  environment: Environment;
+  /** In place of the plan's own. */
+  name?: string;
+  state?: string;
+}
+
+/** Which deployment a plan file is about. */
+export interface Header {
+  name: string;
+  state: string | undefined;
+  protect: boolean;
+  /** The file's real path. */
+  path: string;
+  /** A digest of the file's text. */
+  text: string;
+}
+
+export interface Loaded extends Header {
+  plan: Plan;
+  /** A digest of the file and of all that it copies. */
+  content: string;
+  blobs: Map<string, Buffer>;
+  /** The vars that may not be written outside the ledger. */
+  secretVars: Set<string>;
+  warnings: string[];
+}
+
+const controllerNode: NodeSpec = { name: CONTROLLER, roles: [], provider: 'local', machine: {}, access: {} };
+
+class PlanReader {
+  private readonly options: LoadOptions;
+  private readonly path: string;
+  private readonly text: string;
+  private readonly folder: string;
+  private readonly problems = new Problems((text) => new Redactor(this.references?.secrets).text(text));
+  private readonly checker: Checker;
+  private readonly references: References;
+
+  constructor(file: string, options: LoadOptions) {
+    this.options = options;
+    this.text = readText(file, file);
+    this.path = realpathSync(file);
+    this.folder = dirname(resolve(file));
+    const document = new Document(file, this.text, this.problems);
+    if (!isMap(document.value)) {
+      this.problems.stop(document.at([]), 'a plan is a map with the keys name, pools and services');
+    }
+    this.checker = new Checker(document, this.problems);
+    this.references = new References(this.checker, options.overrides, options.environment);
+  }
+
+  header(): Header {
+    const header = this.readHeader();
+    this.problems.throwIfAny();
+    return header;
+  }
+
+  load(): Loaded {
+    const { checker, references, folder } = this;
+    const known = Object.keys(planSchema.shape);
+    for (const [key] of checker.entries([])) {
+      if (!known.includes(key) && !key.startsWith('x-')) checker.unknownKey([key], known);
+    }
+    const header = this.readHeader();
+    const vars = Object.fromEntries(references.varNames.map((name) => [name, references.variable(name)]));
+    const files = new Files(folder, header.state);
+    const { nodes, roles } = readNodes(checker, references, folder);
+    const services = readServices({ checker, references, files, roles });
+    this.checkOverrides();
+    this.problems.throwIfAny();
+    if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(controllerNode);
+    const secrets = [...references.secrets];
+    const holdsSecret = (name: string) => secrets.some((secret) => secret && asText(vars[name]).includes(secret));
+    const templates = services.flatMap((service) => service.templates.map(({ text }) => text));
+    return {
+      ...header,
+      plan: { name: header.name, protect: header.protect, vars: vars as Plan['vars'], nodes, services, secrets },
+      content: digest(header.text, [...files.blobs.keys()], templates),
+      blobs: files.blobs,
+      secretVars: new Set([...references.secretVars, ...references.varNames.filter(holdsSecret)]),
+      warnings: this.problems.warnings,
+    };
+  }
+
+  private readHeader(): Header {
+    const { checker, options } = this;
+    const given = (key: string) => this.references.expand(dig(checker.document.value, [key]), [key]);
+    const raw = {
+      name: options.name ?? given('name'),
+      state: options.state ?? given('state'),
+      protect: given('protect'),
+    };
+    if ((raw.name ?? undefined) === undefined) checker.fault([], 'the plan has no name', 'Add one: name: my-system');
+    const { name = '', state, protect = false } = checker.check(keys(headerKeys), raw, []) ?? {};
+    return { name, state: state && resolvePath(this.folder, state), protect, path: this.path, text: digest(this.text) };
+  }
+
+  private checkOverrides(): void {
+    const { references } = this;
+    const declared = references.varNames.filter((name) => references.isDeclared(name));
+    for (const name of references.varNames) {
+      if (references.isDeclared(name) || references.usedVars.has(name)) continue;
+      const message = `a value is given for the var "${name}", which this plan neither declares nor uses`;
+      this.checker.keyFault(['vars'], message, suggest(name, declared, 'Vars'));
+    }
+  }
+}
+
+/** Reads only what it takes to find the deployment, so that it can be looked at or destroyed despite other faults. */
+export const loadHeader = (file: string, options: LoadOptions): Header => new PlanReader(file, options).header();
+
+/** Reads and checks a plan and its files. Throws with every fault that it has. */
+export const loadPlan = (file: string, options: LoadOptions): Loaded => new PlanReader(file, options).load();
+
+export function loadVarFile(file: string): Record<string, Json> {
+  const problems = new Problems();
+  const document = new Document(file, readText(file, file), problems);
+  const vars = document.value ?? {};
+  if (!isMap(vars)) problems.add(document.at([]), 'a var file is a YAML map, with lines such as "size: 3"');
+  problems.throwIfAny();
+  return vars as Record<string, Json>;
+}

@@ -1,0 +1,136 @@
+// A validated plan. It is plain JSON, because the ledger keeps the one that was applied.
+
+import type { Json } from '../../lib/index.js';
+
+/** The node of services that have no role: the machine on which Muster itself runs. */
+export const CONTROLLER = 'controller';
+
+export const PROGRAMS = ['boot', 'once', 'run', 'reload', 'ready', 'terminate'] as const;
+export type ProgramName = (typeof PROGRAMS)[number];
+
+export const SELF_FIELDS = ['address', 'node', 'service', 'deployment', 'zone', 'data'] as const;
+export type Self = Record<(typeof SELF_FIELDS)[number], string>;
+
+/** The outputs that every service has, and that are known once its machines are. */
+export const BUILT_IN_OUTPUTS: readonly string[] = ['addresses', 'members'];
+
+/** A value that is not known until machines run. */
+export interface Reference {
+  /** `self`, or a service. */
+  source: string;
+  path: string[];
+  /** File, line and column. */
+  where: string;
+}
+
+export type Text = (string | Reference)[];
+
+export interface NodeSpec {
+  name: string;
+  roles: string[];
+  zone?: string;
+  provider: string;
+  /** What the machine is made from. A change outdates it. */
+  machine: Record<string, Json>;
+  /** How it is reached. A change is taken up once the same machine has answered that way. */
+  access: Record<string, Json>;
+  /** Nodes with the same place are one physical host. */
+  place?: string;
+  /** How long a new machine has to answer. */
+  patienceMs?: number;
+}
+
+export interface PlanFile {
+  /** Within the member's folder. */
+  path: string;
+  digest: string;
+  mode: number;
+  /** The programs that name it. Absent for an entry of `files`, which any program may use. */
+  usedBy?: ProgramName[];
+}
+
+export interface Template {
+  path: string;
+  /** Its file, as the plan names it. */
+  origin: string;
+  text: string;
+  /** Whether it reads `self`, and so differs from member to member. */
+  usesSelf: boolean;
+}
+
+export interface Service {
+  name: string;
+  nodes: string[];
+  needs: string[];
+  /** The services whose outputs it reads, and whether it reads more of them than their addresses. */
+  reads: Record<string, 'addresses' | 'outputs'>;
+  datastore: boolean;
+  commands: Partial<Record<ProgramName, string>>;
+  onceKey: string;
+  /** Sorted by name. */
+  env: [name: string, value: { text: Text; secret: boolean }][];
+  files: PlanFile[];
+  templates: Template[];
+  timeoutMs: number;
+  probeTimeoutMs: number;
+  stopTimeoutMs: number;
+}
+
+export interface Plan {
+  name: string;
+  protect: boolean;
+  vars: Record<string, Json>;
+  nodes: NodeSpec[];
+  /** Each comes after those that it needs. */
+  services: Service[];
+  secrets: string[];
+}
+
+/** How a value reads inside text. A list is comma-separated, and a member is its node's name. */
+export function asText(value: unknown): string {
+  if (Array.isArray(value)) return value.map(asText).join(',');
+  if (isMap(value) && !Object.hasOwn(value, 'toString')) return JSON.stringify(value);
+  return String(value ?? '');
+}
+
+export const isMap = (value: unknown): value is Record<string, unknown> =>
+  typeof value === 'object' && value !== null && !Array.isArray(value);
+
+/** `{ secret: VALUE }`, in a plan or in outputs. */
+export const isSecret = (value: unknown): value is { secret: unknown } =>
+  isMap(value) && Object.keys(value).join() === 'secret';
+
+/** The value at a path, or undefined. */
+export function dig(value: unknown, path: readonly (string | number)[]): unknown {
+  let found = value;
+  for (const key of path) {
+    if (typeof found !== 'object' || found === null || !Object.hasOwn(found, key)) return undefined;
+    found = (found as Record<string | number, unknown>)[key];
+  }
+  return found;
+}
+
+/** Orders names so that each follows what it needs. An edge that would close a cycle is reported and ignored. */
+export function inOrderOfNeed(needs: Map<string, readonly string[]>, onCycle?: (cycle: string[]) => void): string[] {
+  const ordered = new Set<string>();
+  for (const first of needs.keys()) {
+    // An explicit stack, as a chain of services may be longer than the call stack is deep.
+    const stack = [{ name: first, next: 0 }];
+    const open = new Set([first]);
+    for (let top = stack.at(-1); top; top = stack.at(-1)) {
+      const need = ordered.has(top.name) ? undefined : needs.get(top.name)?.[top.next++];
+      if (need === undefined) {
+        ordered.add(top.name);
+        open.delete(top.name);
+        stack.pop();
+      } else if (open.has(need)) {
+        const names = stack.map(({ name }) => name);
+        onCycle?.([...names.slice(names.indexOf(need)), need]);
+      } else if (needs.has(need)) {
+        open.add(need);
+        stack.push({ name: need, next: 0 });
+      }
+    }
+  }
+  return [...ordered];
+}

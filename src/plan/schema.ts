@@ -1,0 +1,72 @@
+// The shape of a plan file. The same definitions check plans and make the JSON Schema for editors.
+
+import * as z from 'zod/mini';
+import { providers } from '../providers/index.ts';
+import { described, duration, filled, flag, keys, listOf, mapOf, matching, name, optional, text } from './fields.ts';
+
+const command = (description: string) => optional(filled, description);
+const plainValue = z.union([z.nullable(text), z.array(text)]);
+
+export const envValueSchema = z.union([
+  plainValue,
+  keys({ secret: described(text, 'A value that is hidden in logs, events, errors and outputs.') }),
+]);
+
+export const serviceSchema = keys({
+  role: optional(name, 'The service runs on every node with this role. Without one, it runs where Muster does.'),
+  needs: optional(listOf(name), 'Services that must be ready first. A reference implies this too.'),
+  datastore: optional(flag, 'Removing a member needs --accept-data-loss.'),
+  env: optional(mapOf(envValueSchema), "The environment of the service's programs."),
+  files: optional(listOf(filled), "Files and folders to copy into the member's folder."),
+  templates: optional(mapOf(filled), "Files to make in the member's folder, each from a Liquid template."),
+  boot: command('Prepares a member: at first, and again when its inputs change.'),
+  once: optional(
+    z.union([filled, keys({ run: filled, key: optional(text, 'It runs again when this changes.') })]),
+    'Runs on one node only, after boot.',
+  ),
+  run: command('The long-lived process, which the agent supervises.'),
+  reload: command('Runs in place of a restart, when only templates changed.'),
+  ready: command('Succeeds when the member can serve. Retried until the timeout.'),
+  terminate: command('Runs before a member is stopped and removed.'),
+  timeout: optional(duration, 'How long each program may take. Default 5m.'),
+  probe_timeout: optional(duration, 'How long ready may take when status or repair probes. Default 10s.'),
+  stop_timeout: optional(duration, 'How long the process has between SIGTERM and SIGKILL. Default 10s.'),
+});
+
+export const nodeSchema = keys({ roles: optional(listOf(name), "Replaces the pool's list of roles.") });
+
+export const roleSchema = keys({ requires: optional(listOf(name), 'Roles that a node with this one must also have.') });
+
+export const poolSchemas = new Map(
+  providers.map((provider) => [
+    provider.name,
+    keys({
+      provider: described(z.literal(provider.name), 'Where the machines come from.'),
+      roles: optional(listOf(name), "Roles of the pool's nodes, besides the pool's own name."),
+      ...provider.poolKeys,
+    }),
+  ]),
+);
+
+export const headerKeys = {
+  name: optional(name, "The deployment's name."),
+  state: optional(matching(/^(?!.*:\/\/)[^\0]+$/, 'a folder'), 'The folder that holds the ledger.'),
+  protect: optional(flag, 'Refuses destroy.'),
+};
+
+export const planSchema = keys({
+  ...headerKeys,
+  vars: optional(mapOf(z.unknown()), 'Values for ${vars.NAME}. --var and --var-file override them.'),
+  pools: optional(mapOf(z.union([...poolSchemas.values()])), 'Groups of like machines.'),
+  nodes: optional(mapOf(z.nullable(nodeSchema)), 'Settings of single nodes.'),
+  roles: optional(mapOf(z.nullable(roleSchema)), 'Rules for roles.'),
+  services: optional(mapOf(z.nullable(serviceSchema)), 'What runs on the nodes.'),
+});
+
+export function jsonSchema(): object {
+  return {
+    ...z.toJSONSchema(planSchema, { io: 'input', target: 'draft-7' }),
+    title: 'Muster plan',
+    patternProperties: { '^x-': { description: 'Ignored: a place for YAML anchors.' } },
+  };
+}

@@ -1,0 +1,232 @@
+import type * as z from 'zod/mini';
+import { MusterError } from '../base/errors.ts';
+import { suggest } from '../base/suggest.ts';
+import { type Checker, FAULTY } from './checker.ts';
+import type { Path } from './document.ts';
+import { MOST_MEMBERS } from './fields.ts';
+import type { Files } from './files.ts';
+import {
+  asText,
+  BUILT_IN_OUTPUTS,
+  CONTROLLER,
+  dig,
+  inOrderOfNeed,
+  isMap,
+  isSecret,
+  PROGRAMS,
+  SELF_FIELDS,
+  type Service,
+  type Template,
+} from './model.ts';
+import type { Position } from './problems.ts';
+import type { References } from './references.ts';
+import { serviceSchema } from './schema.ts';
+import { ServiceFiles } from './service-files.ts';
+import { variablesOf } from './templates.ts';
+
+export interface ServiceContext {
+  checker: Checker;
+  references: References;
+  files: Files;
+  roles: Map<string, string[]>;
+}
+
+type Settings = z.output<typeof serviceSchema>;
+
+const SERVICE_NAME = /^(?!(vars|env|self)$)[A-Za-z0-9][\w-]{0,62}$/;
+const SERVICE_RULE = 'a name of up to 63 letters, digits, "_" and "-", other than vars, env and self';
+const ENV_NAME = /^(?!MUSTER_(DEPLOYMENT|SERVICE|NODE|ADDRESS|DATA|OUTPUT|PID|TAGS)$)[A-Za-z_]\w*$/;
+const ENV_RULE = 'a name of letters, digits and "_" that does not start with a digit, and that Muster does not set';
+/** Linux starts no program whose environment has a longer entry. */
+const LONGEST_ENV_BYTES = 128 * 1024 - 2;
+
+/** Reads `services`, and returns them each after those that it needs. */
+export function readServices(context: ServiceContext): Service[] {
+  const { checker } = context;
+  const declared = new Map(checker.entries(['services']));
+  const readers = new Map<string, ServiceReader>();
+  const services = new Map<string, Service>();
+  let members = 0;
+  for (const name of declared.keys()) {
+    if (!checker.isName(['services', name], SERVICE_NAME, SERVICE_RULE)) continue;
+    const reader = new ServiceReader(context, name, declared);
+    const service = reader.read();
+    readers.set(name, reader);
+    services.set(name, service);
+    members += Math.max(1, service.nodes.length);
+    if (members > MOST_MEMBERS) {
+      checker.problems.stop(checker.document.keyAt(['services', name]), 'the plan is past the limit of 10,000 members');
+    }
+  }
+  const needs = new Map([...services].map(([name, service]) => [name, service.needs]));
+  const order = inOrderOfNeed(needs, (cycle) => {
+    const [first = '', second = ''] = cycle;
+    const position = readers.get(first)?.needs.get(second) ?? checker.document.keyAt(['services', first]);
+    checker.problems.add(position, `services need each other in a cycle: ${cycle.join(' -> ')}`);
+  });
+  return order.flatMap((name) => services.get(name) ?? []);
+}
+
+class ServiceReader {
+  /** What the service needs, and where it first says so. */
+  readonly needs = new Map<string, Position>();
+  private readonly reads = new Map<string, 'addresses' | 'outputs'>();
+  private readonly context: ServiceContext;
+  private readonly checker: Checker;
+  private readonly name: string;
+  private readonly path: Path;
+  private readonly declared: Map<string, unknown>;
+
+  constructor(context: ServiceContext, name: string, declared: Map<string, unknown>) {
+    this.context = context;
+    this.checker = context.checker;
+    this.name = name;
+    this.path = ['services', name];
+    this.declared = declared;
+  }
+
+  read(): Service {
+    const { checker, path } = this;
+    const settings = checker.check(serviceSchema, this.expanded(), path) ?? {};
+    const content = new ServiceFiles(checker, this.context.files);
+    settings.needs?.forEach((need, index) => {
+      this.need(need, checker.document.at([...path, 'needs', index]), 'needs');
+    });
+    settings.files?.forEach((file, index) => {
+      content.addFile(file, [...path, 'files', index]);
+    });
+    for (const [destination, origin] of Object.entries(settings.templates ?? {})) {
+      content.addTemplate(destination, origin, [...path, 'templates', destination]);
+    }
+    for (const template of content.templates) this.checkTemplate(template);
+    const commands = this.commands(settings, content);
+    const env = this.env();
+    return {
+      name: this.name,
+      nodes: this.nodes(settings.role),
+      needs: [...this.needs.keys()],
+      reads: Object.fromEntries(this.reads),
+      datastore: settings.datastore ?? false,
+      commands,
+      onceKey: (typeof settings.once === 'object' && settings.once.key) || '',
+      env,
+      files: content.files,
+      templates: content.templates.sort((a, b) => (a.path < b.path ? -1 : 1)),
+      timeoutMs: settings.timeout ?? 300_000,
+      probeTimeoutMs: settings.probe_timeout ?? 10_000,
+      stopTimeoutMs: settings.stop_timeout ?? 10_000,
+    };
+  }
+
+  /** The service with references expanded, except in commands, which are sh's, and in `env`, which is read apart. */
+  private expanded(): unknown {
+    const raw = this.declared.get(this.name);
+    if (!isMap(raw)) return raw;
+    const expand = (value: unknown, ...inner: string[]) =>
+      this.context.references.expand(value, [...this.path, ...inner]);
+    const entries = Object.entries(raw).map(([key, value]) => {
+      if (key === 'once' && isMap(value) && 'key' in value)
+        return [key, { ...value, key: expand(value.key, key, 'key') }];
+      return [key, key === 'env' || PROGRAMS.some((program) => program === key) ? value : expand(value, key)];
+    });
+    return Object.fromEntries(entries);
+  }
+
+  private nodes(role: string | undefined): string[] {
+    if (role === undefined) return [CONTROLLER];
+    const { roles } = this.context;
+    const at = [...this.path, 'role'];
+    const nodes = roles.get(role);
+    if (!nodes) this.checker.fault(at, `no pool or node has the role "${role}"`, suggest(role, roles.keys(), 'Roles'));
+    else if (nodes.length === 0) {
+      const message = `service "${this.name}" runs nowhere: no node has the role "${role}"`;
+      this.checker.problems.warn(this.checker.document.at(at), message);
+    }
+    return nodes ?? [];
+  }
+
+  private commands(settings: Settings, content: ServiceFiles): Service['commands'] {
+    const commands: Service['commands'] = {};
+    for (const program of PROGRAMS) {
+      const given = settings[program];
+      if (given === undefined) continue;
+      const isLong = typeof given === 'object';
+      const [command, at] = isLong ? [given.run, [...this.path, program, 'run']] : [given, [...this.path, program]];
+      const reference = /\$\{[\w-]+\.[\w.-]+\}/.exec(command)?.[0];
+      if (reference && !/^\$\{\w+-/.test(reference)) {
+        const message = `${reference} is not expanded in a command; pass it through env`;
+        this.checker.problems.warn(this.checker.document.at(at, reference), message);
+      }
+      commands[program] = content.addCommand(program, command, at);
+    }
+    return commands;
+  }
+
+  private env(): Service['env'] {
+    const { references } = this.context;
+    const given = dig(this.declared.get(this.name), ['env']);
+    const env: Service['env'] = [];
+    for (const [name, value] of Object.entries(isMap(given) ? given : {})) {
+      const secret = isSecret(value);
+      const at = [...this.path, 'env', name];
+      if (!this.checker.isName(at, ENV_NAME, ENV_RULE) || (isMap(value) && !secret)) continue;
+      const written = asText(secret ? value.secret : value);
+      const text = references.text(written, secret ? [...at, 'secret'] : at, secret, ({ source, path }, position) =>
+        this.checkReference(source, path, position),
+      );
+      if (text === FAULTY) continue;
+      const literal = text.filter((part) => typeof part === 'string').join('');
+      if (Buffer.byteLength(name + literal) > LONGEST_ENV_BYTES) {
+        this.checker.fault(at, `env ${name} is past Linux's limit of 128 KB`, 'Pass it as a file or a template.');
+      }
+      if (secret && text.every((part) => typeof part === 'string')) references.secrets.add(literal);
+      env.push([name, { text, secret }]);
+    }
+    return env.sort(([a], [b]) => (a < b ? -1 : 1));
+  }
+
+  private checkTemplate(template: Template): void {
+    const { references } = this.context;
+    try {
+      for (const { path, ...place } of variablesOf(template)) {
+        const [source = '', key] = path;
+        const position = { file: template.origin, ...place };
+        if (source === 'self') template.usesSelf = true;
+        if (source !== 'vars') this.checkReference(source, path.slice(1), position);
+        else if (key === undefined) for (const name of references.varNames) references.usedVars.add(name);
+        else if (references.varNames.includes(key)) references.usedVars.add(key);
+        else this.checker.problems.add(position, `there is no var "${key}"`, suggest(key, references.varNames, 'Vars'));
+      }
+    } catch (error) {
+      if (!(error instanceof MusterError)) throw error;
+      for (const { message, ...position } of error.problems) this.checker.problems.add(position, message);
+    }
+  }
+
+  private checkReference(source: string, [key]: string[], position: Position): void {
+    const { problems } = this.checker;
+    if (source === 'self') {
+      if (key === undefined || SELF_FIELDS.some((field) => field === key)) return;
+      problems.add(position, `self has no "${key}"`, suggest(key, SELF_FIELDS, 'Fields'));
+      return;
+    }
+    if (this.reads.get(source) !== 'outputs') this.reads.set(source, key === 'addresses' ? 'addresses' : 'outputs');
+    // A service may know where its own members are, as that does not wait for any of them to boot.
+    if (source === this.name && key === 'addresses') return;
+    if (!this.need(source, position, 'refers to') || key === undefined || BUILT_IN_OUTPUTS.includes(key)) return;
+    const other = this.declared.get(source);
+    if (dig(other, ['boot']) || dig(other, ['once'])) return;
+    const message = `service "${source}" has no output "${key}", and no boot or once program that could write it`;
+    problems.add(position, message, suggest(key, BUILT_IN_OUTPUTS, 'Outputs'));
+  }
+
+  private need(other: string, position: Position, how: string): boolean {
+    if (!this.declared.has(other)) {
+      const message = `service "${this.name}" ${how} "${other}", which is not in this plan`;
+      this.checker.problems.add(position, message, suggest(other, this.declared.keys(), 'Services'));
+      return false;
+    }
+    if (!this.needs.has(other)) this.needs.set(other, position);
+    return true;
+  }
+}

@@ -1,0 +1,56 @@
+import { Liquid, LiquidError, type Template as Parsed, toValue } from 'liquidjs';
+import { MusterError, messageOf } from '../base/errors.ts';
+import { asText, type Template } from './model.ts';
+
+let liquid: Liquid | undefined;
+const parsed = new WeakMap<Template, Parsed[]>();
+
+function engine(): Liquid {
+  liquid ??= new Liquid({
+    strictVariables: true,
+    strictFilters: true,
+    outputEscape: (value) => asText(toValue(value)),
+    // No file system: what a template includes would not be in the ledger.
+    templates: {},
+    memoryLimit: 64 * 1024 * 1024,
+    renderLimit: 10_000,
+    timezoneOffset: 0,
+    locale: 'en-US',
+  });
+  return liquid;
+}
+
+function withParsed<T>(template: Template, use: (parsed: Parsed[]) => T): T {
+  try {
+    const tree = parsed.get(template) ?? engine().parse(template.text);
+    parsed.set(template, tree);
+    return use(tree);
+  } catch (error) {
+    const [line = 1, column = 1] = error instanceof LiquidError ? error.token.getPosition() : [];
+    const message = messageOf(error).replace(/, line:\d+, col:\d+$/, '');
+    const problem = { file: template.origin, line, column, message };
+    throw new MusterError('invalid', `${template.origin}:${line}:${column}: ${message}`, undefined, [problem]);
+  }
+}
+
+export const render = (template: Template, scope: object): string =>
+  withParsed(template, (tree) => engine().renderSync(tree, scope));
+
+export interface TemplateVariable {
+  /** As far as it is written out: `a.b[c]` gives `a` and `b`. */
+  path: string[];
+  line: number;
+  column: number;
+}
+
+/** What a template reads from outside itself. */
+export function variablesOf(template: Template): TemplateVariable[] {
+  const { globals } = withParsed(template, (tree) => engine().analyzeSync(tree));
+  return Object.values(globals)
+    .flat()
+    .map(({ segments, location }) => {
+      const computed = segments.findIndex((segment) => typeof segment === 'object');
+      const path = segments.slice(0, computed < 0 ? undefined : computed).map(String);
+      return { path, line: location.row, column: location.col };
+    });
+}
