@@ -1,0 +1,41 @@
+import { MusterError } from '../base/errors.ts';
+import { listSome } from '../base/suggest.ts';
+import { nameStep, type Step } from './steps.ts';
+
+/** What the user has allowed a run to do. */
+export interface Allowance {
+  /** Datastores that may lose members; all of them, in a teardown. */
+  dataLoss: ReadonlySet<string> | 'all';
+  /** The destructive steps that were reviewed, where a review took place. */
+  reviewed?: ReadonlySet<string>;
+}
+
+/** Names a destructive step by the incarnation that it destroys, so that a review covers no successor. */
+export function reviewKey({ id, work }: Step): string {
+  if (work.kind === 'remove') return `${id} ${work.member.id}`;
+  return work.kind === 'destroy' ? `${id} ${work.node.id}` : id;
+}
+
+/** The datastores that these steps take members from. */
+export function datastoresAtRisk(steps: Step[]): string[] {
+  const services = steps.flatMap(({ work }) => {
+    if (work.kind !== 'remove') return [];
+    const { setup, phase, service } = work.member;
+    return setup.datastore && phase !== 'new' && phase !== 'removing' ? service : [];
+  });
+  return [...new Set(services)];
+}
+
+/** Why these steps may not run, if they may not. */
+export function refusalOf(steps: Step[], { dataLoss, reviewed }: Allowance): MusterError | undefined {
+  const unreviewed = steps.filter((step) => step.destructive && reviewed && !reviewed.has(reviewKey(step)));
+  if (unreviewed.length > 0) {
+    const message = `these destructive steps were not in the reviewed plan: ${listSome(unreviewed.map(nameStep))}`;
+    return new MusterError('refused', message, 'Run "muster plan" again, and review what it shows.');
+  }
+  const atRisk = datastoresAtRisk(steps).filter((service) => dataLoss !== 'all' && !dataLoss.has(service));
+  if (atRisk.length === 0) return undefined;
+  const flags = atRisk.map((service) => `--accept-data-loss=${service}`).join(' ');
+  const message = `this would remove members of a datastore, and their data with them: ${atRisk.join(', ')}`;
+  return new MusterError('refused', message, `If that is what you want, add ${flags}`);
+}

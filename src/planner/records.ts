@@ -1,0 +1,78 @@
+// What the ledger holds about a deployment. These shapes are a stored format: see LEDGER_FORMAT.
+
+import type { Json } from '../../lib/index.js';
+import type { NodeSpec, Service } from '../plan/model.ts';
+
+export interface NodeRecord {
+  /** New for each incarnation. */
+  id: string;
+  spec: NodeSpec;
+  /** `launching` and `destroying` are intents: the machine may or may not exist. */
+  state: 'launching' | 'up' | 'destroying';
+  /** Whatever its provider needs to find it again. */
+  handle: Record<string, Json>;
+  address?: string;
+  /** Muster's private folder on it. */
+  root?: string;
+  /** An agent may be installed. */
+  hasAgent: boolean;
+  launched: string;
+}
+
+/** All that it takes to probe or remove a member without the plan. */
+export interface Setup
+  extends Pick<Service, 'commands' | 'needs' | 'datastore' | 'timeoutMs' | 'probeTimeoutMs' | 'stopTimeoutMs'> {
+  env: Record<string, string>;
+}
+
+/** Digests of a member's inputs, by kind. */
+export type InputDigests = Record<'env' | 'files' | 'templates' | 'commands' | 'settings', string>;
+
+/** Digests of what each piece of work depends on. */
+export type WorkDigests = Record<'boot' | 'run' | 'templates' | 'ready', string>;
+
+export interface MemberRecord {
+  id: string;
+  service: string;
+  node: string;
+  /**
+   * `new`: no program has run. `joining`: it has never been ready. `terminating` can be undone by
+   * booting it again; `removing` cannot.
+   */
+  phase: 'new' | 'joining' | 'serving' | 'terminating' | 'removing';
+  setup: Setup;
+  /** The inputs that are in its folder. Absent while they are being written. */
+  staged?: InputDigests;
+  /** The digest of each file that may be in its folder, or '' where that is not known. */
+  files: [path: string, digest: string][];
+  /** An entry is cleared before its work starts and set once that is seen to be done, so a crash only repeats work. */
+  done: Partial<WorkDigests>;
+  /** The agent restarts the process when this changes, and only then. */
+  generation: number;
+  /** The agent may have been given its process. */
+  isSupervised: boolean;
+  outputs: Record<string, Json>;
+}
+
+export interface OnceRecord {
+  key: string;
+  node: string;
+  /** `started`, with no run at work on it, means that the outcome is unknown. */
+  state: 'started' | 'done';
+  outputs: Record<string, Json>;
+}
+
+export interface Records {
+  /** By name. */
+  nodes: ReadonlyMap<string, NodeRecord>;
+  /** By `memberKey`. */
+  members: ReadonlyMap<string, MemberRecord>;
+  /** By service. */
+  once: ReadonlyMap<string, OnceRecord>;
+}
+
+export const memberKey = (service: string, node: string): string => `${service}/${node}`;
+
+export const memberFolder = (root: string, service: string): string => `${root}/members/${service}`;
+
+export const dataFolder = (root: string, service: string): string => `${memberFolder(root, service)}/data`;

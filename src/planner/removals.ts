@@ -1,0 +1,107 @@
+import { inOrderOfNeed } from '../plan/model.ts';
+import type { Fate } from './nodes.ts';
+import { type MemberRecord, memberKey } from './records.ts';
+import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
+
+/**
+ * The steps that remove members, dependants first.
+ *
+ * A leaver normally goes last, once its successors serve and its dependants have let go of it. Some
+ * must go early, because something else waits for their place: one whose machine is being replaced,
+ * and one of a service that has left the plan, whose port a newcomer on that node may want. Early
+ * leavers wait only for each other, so the two orders cannot close a cycle.
+ */
+export function removalSteps(situation: Situation, fates: Map<string, Fate>): Step[] {
+  const { plan, records, observed, goal } = situation;
+  const planned = new Set(plan.services.map(({ name }) => name));
+  const wanted = new Set<string>();
+  const growing = new Set<string>();
+  for (const { name, nodes } of plan.services) {
+    for (const node of nodes) {
+      wanted.add(memberKey(name, node));
+      if (!records.members.has(memberKey(name, node))) growing.add(node);
+    }
+  }
+  const leavers = new Map<string, MemberRecord[]>();
+  for (const [key, member] of records.members) {
+    if (wanted.has(key) && member.phase !== 'removing' && !fates.get(member.node)?.ending) continue;
+    if (!leavers.has(member.service)) leavers.set(member.service, []);
+    leavers.get(member.service)?.push(member);
+  }
+  if (leavers.size === 0) return [];
+
+  const wantedPlaces = new Set(
+    [...fates.values()].flatMap(({ spec, isSettled }) => (isSettled ? [] : (spec?.place ?? []))),
+  );
+  const mustGoEarly = (member: MemberRecord) => {
+    const { spec, record, ending, isLost } = fates.get(member.node) as Fate;
+    if (isLost || member.phase === 'removing') return true;
+    if (ending) return spec !== undefined || wantedPlaces.has(record?.spec.place ?? '');
+    return !planned.has(member.service) && growing.has(member.node);
+  };
+
+  const steps: Step[] = [];
+  const early = new Set<string>();
+  for (const [service, { needs, dependants }] of relationsOf(situation)) {
+    // What has left the plan goes before what it needs, even when that has to go early.
+    const followsNeeds = !planned.has(service) && needs.some((need) => early.has(need));
+    const afterEarly = dependants.map(gate.leavingEarly);
+    const afterAll = [gate.service(service), ...dependants.flatMap((name) => [gate.service(name), gate.leaving(name)])];
+    let turn: string[] = [];
+    for (const member of leavers.get(service) ?? []) {
+      const fate = fates.get(member.node) as Fate;
+      const step = removalStep(member, fate, planned.has(service));
+      const isEarly = followsNeeds || mustGoEarly(member);
+      const isStuck = [step.id, stepId.reach(fate.name), stepId.agent(fate.name)].some((id) => observed.failed.has(id));
+      if (!(goal.isTeardown && isStuck))
+        step.holds.push(gate.leaving(service), ...(isEarly ? [gate.leavingEarly(service)] : []));
+      if (isEarly) {
+        if (!planned.has(service) && !fate.isLost) early.add(service);
+        step.holds.push(gate.crowded(member.node));
+        if (!fate.isLost) step.after.push(...afterEarly);
+      } else {
+        step.after.push(...afterAll, ...turn);
+        // A service that stays loses one member at a time.
+        if (planned.has(service)) turn = [step.id];
+      }
+      steps.push(step);
+    }
+  }
+  return steps;
+}
+
+/** Who needs whom, by the plan and by what members were set up with, each service after those that it needs. */
+function relationsOf({ plan, records }: Situation): Map<string, { needs: string[]; dependants: string[] }> {
+  const all = new Map(plan.services.map(({ name, needs }) => [name, new Set(needs)]));
+  for (const { service, setup } of records.members.values()) {
+    const needs = all.get(service) ?? new Set();
+    for (const need of setup.needs) needs.add(need);
+    all.set(service, needs);
+  }
+  const needsByService = new Map([...all].map(([name, needs]) => [name, [...needs]]));
+  const relations = new Map<string, { needs: string[]; dependants: string[] }>();
+  for (const name of inOrderOfNeed(needsByService)) {
+    // Members that were set up by different plans can need each other. Only edges that agree with the order count.
+    const needs = (needsByService.get(name) ?? []).filter((need) => relations.has(need));
+    for (const need of needs) relations.get(need)?.dependants.push(name);
+    relations.set(name, { needs, dependants: [] });
+  }
+  return relations;
+}
+
+function removalStep(member: MemberRecord, { isLost, ending }: Fate, isServicePlanned: boolean): Step {
+  const { service, node, setup } = member;
+  const why = ending ?? (isServicePlanned ? 'no longer placed there' : 'not in the plan');
+  const words = [setup.commands.terminate && 'terminate', member.isSupervised && 'stop'].filter(Boolean).join(', ');
+  return makeStep({
+    id: stepId.remove(service, node),
+    action: 'remove',
+    service,
+    node,
+    detail: `${isLost || !words ? '' : `${words} `}(${why})`,
+    destructive: !isLost && member.phase !== 'removing',
+    work: { kind: 'remove', member, isLost },
+    holds: [gate.occupied(node)],
+    after: [gate.machine(node), ...(member.isSupervised ? [gate.agent(node)] : [])],
+  });
+}

@@ -1,0 +1,129 @@
+import type { PlannedStep } from '../../lib/index.js';
+import type { MusterError } from '../base/errors.ts';
+import type { NodeSpec, Plan, Service } from '../plan/model.ts';
+import type { MemberInputs } from './inputs.ts';
+import type { Ailment, Goal, Observed } from './observed.ts';
+import type { MemberRecord, NodeRecord, Records } from './records.ts';
+
+/** All that the planner decides from. */
+export interface Situation {
+  plan: Plan;
+  records: Records;
+  observed: Observed;
+  goal: Goal;
+}
+
+/** The parts of a member's step, in the order in which they run. */
+export type Action = 'recheck' | 'files' | 'stop' | 'boot' | 'once' | 'start' | 'reload' | 'ready';
+
+export interface MemberWork {
+  kind: 'member';
+  service: Service;
+  node: string;
+  actions: Action[];
+  /** Absent until the addresses and outputs that it reads are known. */
+  inputs?: MemberInputs;
+  /** The process is to start anew even if nothing about it changed. */
+  isRestart: boolean;
+  /** What the step treats. If it fails, the next remedy is tried. */
+  ailment?: Ailment;
+}
+
+export type Work =
+  | { kind: 'launch'; spec: NodeSpec }
+  | { kind: 'reach'; node: NodeRecord }
+  | { kind: 'install-agent'; node: string }
+  | { kind: 'remove-agent'; node: NodeRecord }
+  | MemberWork
+  /** `isLost`: its machine is gone or given up, so only the record goes. */
+  | { kind: 'remove'; member: MemberRecord; isLost: boolean }
+  /** `isAbandoned`: the machine is not asked. */
+  | { kind: 'destroy'; node: NodeRecord; isAbandoned: boolean }
+  | { kind: 'blocked'; error: MusterError };
+
+/**
+ * Steps are ordered by gates rather than by edges between steps, which keeps the graph linear in
+ * size: a step may start when no other step holds a gate that it comes after.
+ */
+export interface Step extends PlannedStep {
+  work: Work;
+  holds: string[];
+  after: string[];
+}
+
+export const gate = {
+  /** The service is not yet as planned. */
+  service: (name: string) => `service:${name}`,
+  /** One of its members is out of service, so no other may be taken out. */
+  weakened: (name: string) => `weakened:${name}`,
+  once: (name: string) => `once:${name}`,
+  leaving: (name: string) => `leaving:${name}`,
+  leavingEarly: (name: string) => `leaving-early:${name}`,
+  /** The node cannot be worked on yet. */
+  machine: (node: string) => `machine:${node}`,
+  agent: (node: string) => `agent:${node}`,
+  /** The node has members that are to go, or to lose their process. */
+  occupied: (node: string) => `occupied:${node}`,
+  /** The node has a member that must go before a new one may come. */
+  crowded: (node: string) => `crowded:${node}`,
+  place: (place: string) => `place:${place}`,
+};
+
+export const stepId = {
+  launch: (node: string) => `launch ${node}`,
+  reach: (node: string) => `reach ${node}`,
+  agent: (node: string) => `agent ${node}`,
+  member: (service: string, node: string) => `member ${service}/${node}`,
+  remove: (service: string, node: string) => `remove ${service}/${node}`,
+  destroy: (node: string) => `destroy ${node}`,
+};
+
+export function makeStep(fields: Pick<Step, 'id' | 'action' | 'detail' | 'work'> & Partial<Step>): Step {
+  const { id, holds = [] } = fields;
+  return { destructive: false, tentative: false, after: [], ...fields, holds: [id, ...holds] };
+}
+
+export function describeStep({ id, action, service, node, detail, destructive, tentative }: PlannedStep): PlannedStep {
+  return { id, action, ...(service && { service }), ...(node && { node }), detail, destructive, tentative };
+}
+
+export const nameStep = ({ action, service, node }: PlannedStep): string =>
+  `${action} ${service && node ? `${service} on ${node}` : (service ?? node)}`;
+
+/** The steps that nothing holds back. `running` ones hold their gates until they end, whatever the records now say. */
+export function unblocked(steps: Step[], running: Iterable<Step> = []): Step[] {
+  const held = new Set<string>();
+  for (const step of [...steps, ...running]) for (const name of step.holds) held.add(name);
+  return steps.filter(({ after, work }) => (work.kind !== 'member' || work.inputs) && !after.some((g) => held.has(g)));
+}
+
+/** The steps in an order in which they could run, those that can run together side by side. */
+export function inRunningOrder(steps: Step[]): Step[] {
+  const holders = new Map<string, number>();
+  for (const step of steps) for (const name of step.holds) holders.set(name, (holders.get(name) ?? 0) + 1);
+  const waiters = new Map<string, Step[]>([...holders.keys()].map((name) => [name, []]));
+  const waits = new Map<Step, number>();
+  for (const step of steps) {
+    const gates = step.after.filter((name) => holders.has(name));
+    for (const name of gates) waiters.get(name)?.push(step);
+    waits.set(step, gates.length);
+  }
+  const ordered = steps.filter((step) => waits.get(step) === 0);
+  for (const step of ordered) {
+    for (const name of step.holds) {
+      if (countDown(holders, name) > 0) continue;
+      for (const waiter of waiters.get(name) ?? []) if (countDown(waits, waiter) === 0) ordered.push(waiter);
+    }
+  }
+  if (ordered.length < steps.length) {
+    const stuck = steps.filter((step) => waits.get(step) !== 0).map(({ id }) => id);
+    throw new Error(`steps wait for each other: ${stuck.join(', ')}`);
+  }
+  return ordered;
+}
+
+function countDown<K>(counts: Map<K, number>, key: K): number {
+  const count = (counts.get(key) ?? 0) - 1;
+  counts.set(key, count);
+  return count;
+}
