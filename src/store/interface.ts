@@ -1,0 +1,34 @@
+export interface Entry {
+  key: string;
+  value: string;
+  /** The store's revision when it was last written. */
+  revision: number;
+}
+
+export type Write =
+  /** A key with a lease goes when the lease does. */
+  { put: string; value: string; lease?: string } | { delete: string } | { deletePrefix: string };
+
+export interface Transaction {
+  /** Each key must have this revision. Zero means that it does not exist. */
+  conditions?: { key: string; revision: number }[];
+  writes: Write[];
+}
+
+export interface Lease {
+  id: string;
+  /** False once it has lapsed. */
+  renew(): Promise<boolean>;
+  revoke(): Promise<void>;
+}
+
+/** Ordered keys with conditional writes. `test/support/store-contract.ts` says what an implementation must do. */
+export interface Store {
+  get(key: string): Promise<Entry | undefined>;
+  /** In the order of their keys, as of one moment. */
+  list(prefix: string): Promise<Entry[]>;
+  /** All or nothing, and durable. Gives the new revision, or undefined if a condition or a lease did not hold. */
+  transact(transaction: Transaction): Promise<number | undefined>;
+  lease(durationMs: number): Promise<Lease>;
+  close(): Promise<void>;
+}

@@ -1,0 +1,133 @@
+import { randomUUID } from 'node:crypto';
+import { chmodSync, closeSync, existsSync, mkdirSync, openSync } from 'node:fs';
+import { dirname } from 'node:path';
+import Database from 'better-sqlite3';
+import { type Clock, systemClock } from '../base/clock.ts';
+import { codeOf, MusterError, messageOf } from '../base/errors.ts';
+import { retry } from '../base/retry.ts';
+import type { Entry, Lease, Store, Transaction } from './interface.ts';
+
+/** The version of the tables below, kept in `user_version`. */
+export const SQLITE_FORMAT = 1;
+
+const TABLES = `
+  CREATE TABLE entries (key TEXT PRIMARY KEY, revision INTEGER NOT NULL, lease TEXT, value TEXT NOT NULL);
+  CREATE INDEX leased ON entries (lease) WHERE lease IS NOT NULL;
+  CREATE TABLE leases (id TEXT PRIMARY KEY, expires_ms INTEGER NOT NULL);
+  CREATE TABLE counter (revision INTEGER NOT NULL);
+  INSERT INTO counter VALUES (0);
+  PRAGMA user_version = ${SQLITE_FORMAT};
+`;
+
+const LIVE = '(lease IS NULL OR lease IN (SELECT id FROM leases WHERE expires_ms > @now))';
+const UNDER_PREFIX = 'key >= @prefix AND key < @prefix || char(1114111)';
+const BUSY_TIMEOUT_MS = 10_000;
+
+export class SqliteStore implements Store {
+  private readonly database: Database.Database;
+  private readonly clock: Clock;
+  private readonly statements = new Map<string, Database.Statement>();
+
+  private constructor(database: Database.Database, clock: Clock) {
+    this.database = database;
+    this.clock = clock;
+  }
+
+  /** Opens the file, making it if need be, for its owner alone. `:memory:` makes none. */
+  static async open(file: string, clock: Clock = systemClock): Promise<SqliteStore> {
+    let database: Database.Database | undefined;
+    try {
+      if (file !== ':memory:' && !existsSync(file)) {
+        mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+        chmodSync(dirname(file), 0o700);
+        // SQLite gives its side files the mode of this one.
+        closeSync(openSync(file, 'a', 0o600));
+      }
+      database = new Database(file, { timeout: BUSY_TIMEOUT_MS });
+      const store = new SqliteStore(database, clock);
+      // Switching to WAL does not wait for another process that is doing the same.
+      const when = (error: unknown) => codeOf(error)?.startsWith('SQLITE_BUSY') ?? false;
+      await retry(async () => store.prepareFile(), { clock, timeoutMs: BUSY_TIMEOUT_MS, when });
+      return store;
+    } catch (error) {
+      database?.close();
+      throw error instanceof MusterError
+        ? error
+        : new MusterError('failed', `cannot open ${file}: ${messageOf(error)}`);
+    }
+  }
+
+  private prepareFile(): void {
+    const { database } = this;
+    const format = () => database.pragma('user_version', { simple: true }) as number;
+    if (format() > SQLITE_FORMAT) {
+      const message = `${database.name} has store format ${format()}, and this Muster reads up to ${SQLITE_FORMAT}`;
+      throw new MusterError('failed', message, 'It was written by a newer Muster. Upgrade this one.');
+    }
+    // An intent must survive a power cut, and a deleted secret must not.
+    database.exec('PRAGMA synchronous = FULL; PRAGMA secure_delete = ON');
+    if (format() > 0) return;
+    database.pragma('journal_mode = WAL');
+    database.transaction(() => format() === 0 && database.exec(TABLES)).immediate();
+  }
+
+  async get(key: string): Promise<Entry | undefined> {
+    const sql = `SELECT key, value, revision FROM entries WHERE key = @key AND ${LIVE}`;
+    return this.statement(sql).get({ key, now: this.clock.now() }) as Entry | undefined;
+  }
+
+  async list(prefix: string): Promise<Entry[]> {
+    const sql = `SELECT key, value, revision FROM entries WHERE ${UNDER_PREFIX} AND ${LIVE} ORDER BY key`;
+    return this.statement(sql).all({ prefix, now: this.clock.now() }) as Entry[];
+  }
+
+  async transact({ conditions = [], writes }: Transaction): Promise<number | undefined> {
+    return this.write(() => {
+      const revisionOf = this.statement('SELECT revision FROM entries WHERE key = ?').pluck();
+      if (conditions.some(({ key, revision }) => (revisionOf.get(key) ?? 0) !== revision)) return undefined;
+      const lease = this.statement('SELECT 1 FROM leases WHERE id = ?');
+      if (writes.some((write) => 'put' in write && write.lease && !lease.get(write.lease))) return undefined;
+      const revision = this.statement('UPDATE counter SET revision = revision + 1 RETURNING revision').pluck().get();
+      const put = this.statement('INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)');
+      for (const write of writes) {
+        if ('put' in write) put.run(write.put, revision, write.lease ?? null, write.value);
+        else if ('delete' in write) this.statement('DELETE FROM entries WHERE key = ?').run(write.delete);
+        else this.statement(`DELETE FROM entries WHERE ${UNDER_PREFIX}`).run({ prefix: write.deletePrefix });
+      }
+      return revision as number;
+    });
+  }
+
+  async lease(durationMs: number): Promise<Lease> {
+    const id = randomUUID();
+    const expireAt = (expiresMs: number) =>
+      this.write(() => this.statement('UPDATE leases SET expires_ms = ? WHERE id = ?').run(expiresMs, id).changes > 0);
+    this.write(() => this.statement('INSERT INTO leases VALUES (?, ?)').run(id, this.clock.now() + durationMs));
+    return { id, renew: async () => expireAt(this.clock.now() + durationMs), revoke: async () => void expireAt(0) };
+  }
+
+  async close(): Promise<void> {
+    this.database.close();
+  }
+
+  /** Reads only hide what has lapsed. A write deletes it first, so that nothing can bring it back. */
+  private write<T>(change: () => T): T {
+    const transaction = this.database.transaction(() => {
+      const now = this.clock.now();
+      this.statement('DELETE FROM entries WHERE lease IN (SELECT id FROM leases WHERE expires_ms <= ?)').run(now);
+      this.statement('DELETE FROM leases WHERE expires_ms <= ?').run(now);
+      return change();
+    });
+    try {
+      return transaction.immediate();
+    } catch (error) {
+      throw new MusterError('failed', `cannot write to ${this.database.name}: ${messageOf(error)}`);
+    }
+  }
+
+  private statement(sql: string): Database.Statement {
+    const statement = this.statements.get(sql) ?? this.database.prepare(sql);
+    this.statements.set(sql, statement);
+    return statement;
+  }
+}
