@@ -1,0 +1,23 @@
+import { createReadStream, createWriteStream } from 'node:fs';
+import { rename, stat, truncate } from 'node:fs/promises';
+import { pipeline } from 'node:stream/promises';
+
+const LARGEST_LOG_BYTES = 10 * 1024 * 1024;
+
+/**
+ * Keeps a log to 10 MB, with two older files beside it. The process writes straight to the file, so
+ * that it can outlive the agent; the file is therefore copied and emptied, not renamed.
+ */
+export async function rotate(log: string): Promise<void> {
+  const size = (await stat(log).catch(() => undefined))?.size ?? 0;
+  if (size < LARGEST_LOG_BYTES) return;
+  await rename(`${log}.1`, `${log}.2`).catch(() => {});
+  // Bounded at both ends, so that a process which prints without pause cannot keep the copy going.
+  const range = { start: Math.max(0, size - 2 * LARGEST_LOG_BYTES), end: size + LARGEST_LOG_BYTES };
+  try {
+    await pipeline(createReadStream(log, range), createWriteStream(`${log}.1`, { mode: 0o600 }));
+  } finally {
+    // On a full disk the copy fails, and that is when emptying matters most.
+    await truncate(log);
+  }
+}

@@ -1,0 +1,52 @@
+// The agent's entry point. It runs in its own folder, under a lock that its start script took.
+
+import { readFileSync, rmSync } from 'node:fs';
+import { connect, createServer, type Socket } from 'node:net';
+import { createInterface } from 'node:readline';
+import { systemClock } from '../base/clock.ts';
+import { digestBytes } from '../base/digest.ts';
+import { messageOf } from '../base/errors.ts';
+import { Agent, log } from './agent.ts';
+import { type Envelope, type Reply, SOCKET } from './protocol.ts';
+
+const ROTATION_CHECK_MS = 1000;
+
+function answer(agent: Agent, socket: Socket): void {
+  const lines = createInterface({ input: socket }).on('error', () => socket.destroy());
+  socket.on('error', () => socket.destroy());
+  lines.on('line', async (line) => {
+    let reply: Reply;
+    let id = 0;
+    try {
+      const envelope: Envelope = JSON.parse(line);
+      id = envelope.id;
+      reply = { id, result: await agent.handle(envelope.request) };
+    } catch (error) {
+      reply = { id, error: id ? messageOf(error) : 'that was not a request' };
+    }
+    socket.write(`${JSON.stringify(reply)}\n`);
+  });
+}
+
+async function serve(): Promise<never> {
+  // Its log may be on a full disk, which is no reason to stop supervising.
+  process.stdout.on('error', () => {});
+  const agent = new Agent(digestBytes(readFileSync(process.argv[1] ?? '')));
+  rmSync(SOCKET, { force: true });
+  createServer((socket) => answer(agent, socket)).listen(SOCKET);
+  log(`started as process ${process.pid}`);
+  for (;;) {
+    await systemClock.sleep(ROTATION_CHECK_MS);
+    await agent.rotateLogs();
+  }
+}
+
+/** Joins the socket to our input and output, for a caller that comes by SSH. */
+function relay(): void {
+  const socket = connect(SOCKET);
+  socket.on('error', () => process.exit(1)).on('close', () => process.exit(0));
+  process.stdin.pipe(socket).pipe(process.stdout);
+}
+
+if (process.argv[2] === 'relay') relay();
+else void serve();

@@ -1,0 +1,75 @@
+import { posix } from 'node:path';
+import { Readable } from 'node:stream';
+import { printBytes, quote, quoteAll } from '../transports/quote.ts';
+import type { Member, StagedFile } from './interface.ts';
+import { foldersOf, type Site } from './site.ts';
+
+/** Up to this size, a file travels inside a script. A larger one is worth a session of its own. */
+const LARGEST_INLINE_BYTES = 64 * 1024;
+const PATHS_A_COMMAND = 200;
+
+/** Runs a command on any number of paths, without passing the system's limit on arguments. */
+export function forEachBatch(paths: string[], command: (quoted: string) => string): string {
+  const lines = [];
+  for (let start = 0; start < paths.length; start += PATHS_A_COMMAND) {
+    lines.push(command(quoteAll(paths.slice(start, start + PATHS_A_COMMAND))));
+  }
+  return lines.join('\n');
+}
+
+/** A script that deletes files from a folder, and then the subfolders which that leaves empty. */
+export function deleteScript(folder: string, paths: string[]): string {
+  if (paths.length === 0) return '';
+  const parents = [...new Set(paths.map(posix.dirname))].filter((parent) => parent !== '.');
+  return `(
+cd ${quote(folder)} 2>/dev/null || exit 0
+${forEachBatch(paths, (batch) => `rm -f -- ${batch} 2>/dev/null || :`)}
+${forEachBatch(parents.sort().reverse(), (batch) => `rmdir -p -- ${batch} 2>/dev/null || :`)}
+)`;
+}
+
+/** Puts files in a member's folder. Each is written whole elsewhere and then renamed, so no reader sees half of one. */
+export async function stage(site: Site, member: Member, files: StagedFile[], obsolete: string[], signal?: AbortSignal) {
+  const { transport } = site;
+  const folders = foldersOf(site, member);
+  const incoming = (path: string) => posix.join(folders.private, 'incoming', path);
+  const byParent = new Map<string, string[]>();
+  const byMode = new Map<number, string[]>();
+  for (const { path, mode } of files) {
+    append(byParent, posix.dirname(path), incoming(path));
+    append(byMode, mode, incoming(path));
+  }
+  const parents = [...byParent.keys()];
+  const prepare = [
+    `mkdir -p ${quoteAll([folders.data, folders.private, folders.work])}`,
+    files.length > 0 ? `rm -rf ${quote(incoming('.'))}` : '',
+    forEachBatch(parents.map(incoming), (batch) => `mkdir -p ${batch}`),
+  ];
+  const isLarge = ({ content }: StagedFile) => content.length > LARGEST_INLINE_BYTES;
+  const target = (parent: string) => posix.join(folders.work, parent);
+  const install = [
+    ...files
+      .filter((file) => !isLarge(file))
+      .map((file) => `${printBytes(file.content)} >${quote(incoming(file.path))}`),
+    ...[...byMode].map(([mode, paths]) => forEachBatch(paths, (batch) => `chmod ${mode.toString(8)} ${batch}`)),
+    deleteScript(folders.work, obsolete),
+    'umask "$user_umask"',
+    forEachBatch(parents.filter((parent) => parent !== '.').map(target), (batch) => `mkdir -p ${batch}`),
+    ...[...byParent].map(([parent, paths]) =>
+      forEachBatch(paths, (batch) => `mv -f ${batch} ${quote(target(parent))}`),
+    ),
+  ];
+  const large = files.filter(isLarge);
+  if (large.length > 0) {
+    await transport.script(prepare.splice(0).join('\n'), signal);
+    await Promise.all(
+      large.map(({ path, content }) => transport.upload(incoming(path), () => Readable.from([content]), signal)),
+    );
+  }
+  await transport.script([...prepare, ...install].join('\n'), signal);
+}
+
+function append<K>(groups: Map<K, string[]>, key: K, item: string): void {
+  if (!groups.has(key)) groups.set(key, []);
+  groups.get(key)?.push(item);
+}

@@ -1,0 +1,63 @@
+import type { Chunk } from '../base/lines.ts';
+import type { ProgramName } from '../plan/model.ts';
+import type { AgentState, NodeObservation } from '../planner/observed.ts';
+import type { MemberRecord } from '../planner/records.ts';
+
+export type Member = Pick<MemberRecord, 'id' | 'service'>;
+
+export interface StagedFile {
+  path: string;
+  mode: number;
+  content: Buffer;
+}
+
+export interface Program {
+  name: Exclude<ProgramName, 'run'>;
+  command: string;
+  env: Record<string, string>;
+  timeoutMs: number;
+  onOutput(chunk: Chunk): void;
+}
+
+export interface ProgramResult {
+  exit: number | 'timeout';
+  /** What it wrote to `$MUSTER_OUTPUT`. */
+  outputs: Buffer;
+}
+
+export interface ProcessSpec {
+  command: string;
+  env: Record<string, string>;
+  generation: number;
+  stopTimeoutMs: number;
+}
+
+/** What the engine does on one machine. Every call may be repeated. */
+export interface Host {
+  readonly isOpen: boolean;
+  /** `gone` if the machine no longer carries this node's mark. */
+  inspect(hasAgent: boolean, signal?: AbortSignal): Promise<NodeObservation>;
+  stage(member: Member, files: StagedFile[], obsolete: string[], signal?: AbortSignal): Promise<void>;
+  /** At its timeout or on abort, the program is killed with all that it started. */
+  run(member: Member, program: Program, signal?: AbortSignal): Promise<ProgramResult>;
+  /** Ends the member's processes and clears its folder. Gives the place to which data was moved, if any was. */
+  remove(member: Member, files: string[], stopTimeoutMs: number, signal?: AbortSignal): Promise<string | undefined>;
+
+  /** Leaves this Muster's agent running. Gives a warning if it will not survive a reboot. */
+  installAgent(signal?: AbortSignal): Promise<string | undefined>;
+  removeAgent(signal?: AbortSignal): Promise<void>;
+  agent(signal?: AbortSignal): Promise<AgentState>;
+  /** Has the agent run this generation of the member's process, in place of any other. */
+  start(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<void>;
+  stop(member: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void>;
+  /** What the member's process printed after `offset`, or else lately. */
+  readLog(
+    member: Member,
+    offset: number | undefined,
+    signal?: AbortSignal,
+  ): Promise<{ chunks: Chunk[]; offset: number }>;
+
+  /** Ends the node's processes and takes its folder and mark off the machine. */
+  release(signal?: AbortSignal): Promise<void>;
+  close(): Promise<void>;
+}

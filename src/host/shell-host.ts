@@ -1,0 +1,125 @@
+import { systemClock } from '../base/clock.ts';
+import { isTransient, MusterError } from '../base/errors.ts';
+import { retry } from '../base/retry.ts';
+import type { AgentState, NodeObservation } from '../planner/observed.ts';
+import { quote } from '../transports/quote.ts';
+import { AgentClient, AgentStopped } from './agent-client.ts';
+import { agentBundle, agentFolder, installAgent, removeAgent } from './agent-install.ts';
+import { claim, isClaimed, release, removeMember } from './claim.ts';
+import { stage } from './files.ts';
+import type { Host, Member, ProcessSpec, Program, StagedFile } from './interface.ts';
+import { runProgram } from './program.ts';
+import { foldersOf, type Site, tagsOf } from './site.ts';
+import { parseTail, tailScript } from './tail.ts';
+
+const AGENT_START_MS = 30_000;
+
+/** A host that is worked on through sh, which makes it behave the same on every transport. */
+export class ShellHost implements Host {
+  private readonly site: Site;
+  private readonly client: AgentClient;
+
+  constructor(site: Site) {
+    this.site = site;
+    this.client = new AgentClient(site);
+  }
+
+  /** Takes up a place on the machine. The transport is closed if that fails. */
+  static async claim(site: Site, signal?: AbortSignal): Promise<{ host: Host; root: string }> {
+    try {
+      const root = await claim(site, signal);
+      return { host: new ShellHost({ ...site, root }), root };
+    } catch (error) {
+      await site.transport.close();
+      throw error;
+    }
+  }
+
+  get isOpen(): boolean {
+    return this.site.transport.isOpen;
+  }
+
+  async inspect(hasAgent: boolean, signal?: AbortSignal): Promise<NodeObservation> {
+    if (!(await isClaimed(this.site, signal))) return { state: 'gone' };
+    if (!hasAgent) return { state: 'up' };
+    const agent = await this.agent(signal).catch((error) => {
+      if (!isTransient(error) || !this.isOpen) throw error;
+      return error instanceof AgentStopped ? ('stopped' as const) : ('nonresponsive' as const);
+    });
+    return { state: 'up', agent };
+  }
+
+  stage(member: Member, files: StagedFile[], obsolete: string[], signal?: AbortSignal) {
+    return stage(this.site, member, files, obsolete, signal);
+  }
+
+  run(member: Member, program: Program, signal?: AbortSignal) {
+    return runProgram(this.site, member, program, signal);
+  }
+
+  remove(member: Member, files: string[], stopTimeoutMs: number, signal?: AbortSignal) {
+    return removeMember(this.site, member, files, stopTimeoutMs, signal);
+  }
+
+  async installAgent(signal?: AbortSignal): Promise<string | undefined> {
+    this.client.close();
+    const warning = await installAgent(this.site, signal);
+    const options = { clock: systemClock, signal, timeoutMs: AGENT_START_MS, when: isTransient };
+    await retry(() => this.agent(signal), options).catch(async (error) => {
+      if (!isTransient(error)) throw error;
+      const log = `${agentFolder(this.site)}/agent.log`;
+      const said = await this.site.transport.script(`tail -n 10 ${quote(log)} || :`, signal);
+      throw new MusterError('failed', 'the agent did not start', `${said}Its log is ${log} on ${this.site.node.name}.`);
+    });
+    return warning;
+  }
+
+  removeAgent(signal?: AbortSignal): Promise<void> {
+    this.client.close();
+    return removeAgent(this.site, signal);
+  }
+
+  async agent(signal?: AbortSignal): Promise<AgentState> {
+    const { pid, version, processes } = await this.client.request({ type: 'status' }, signal);
+    return { pid, isCurrent: version === agentBundle().version, processes: new Map(processes) };
+  }
+
+  async start(member: Member, { command, env, generation, stopTimeoutMs }: ProcessSpec, signal?: AbortSignal) {
+    const assignment = {
+      version: `${member.id} ${generation}`,
+      command,
+      env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) },
+      folder: foldersOf(this.site, member).work,
+      log: this.logOf(member),
+    };
+    await this.client.request({ type: 'assign', service: member.service, assignment, stopTimeoutMs }, signal);
+  }
+
+  async stop({ service }: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void> {
+    await this.client.request({ type: 'unassign', service, stopTimeoutMs }, signal);
+  }
+
+  async readLog(member: Member, offset: number | undefined, signal?: AbortSignal) {
+    const log = this.logOf(member);
+    // Just after a rotation, the latest lines are in the older file.
+    const files = offset === undefined ? [`${log}.1`, log] : [log];
+    const read = async (file: string) =>
+      parseTail(await this.site.transport.script(tailScript(file, offset ?? 0), signal));
+    const chunks = await Promise.all(files.map(read));
+    return { chunks, offset: chunks.at(-1)?.offset ?? 0 };
+  }
+
+  release(signal?: AbortSignal): Promise<void> {
+    this.client.close();
+    return release(this.site, signal);
+  }
+
+  close(): Promise<void> {
+    this.client.close();
+    return this.site.transport.close();
+  }
+
+  private logOf(member: Member): string {
+    return `${foldersOf(this.site, member).private}/run.log`;
+  }
+}

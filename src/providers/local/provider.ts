@@ -1,0 +1,64 @@
+import { join } from 'node:path';
+import { digest } from '../../base/digest.ts';
+import type { Host } from '../../host/interface.ts';
+import { ShellHost } from '../../host/shell-host.ts';
+import type { Site } from '../../host/site.ts';
+import { CONTROLLER } from '../../plan/model.ts';
+import type { NodeRecord } from '../../planner/records.ts';
+import { openLocal } from '../../transports/local.ts';
+import type { LaunchContext, Provider, ProviderContext } from '../interface.ts';
+
+/** What a login over SSH would have too. */
+const LOGIN_VARIABLE = /^(PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TMPDIR)$/;
+/** From 127.1.0.1 to 127.254.255.254, leaving out last bytes of 0 and 255. */
+const ADDRESSES = 254 * 256 * 254;
+
+/** A machine is a folder and a loopback address of its own. */
+export class LocalProvider implements Provider {
+  private readonly context: ProviderContext;
+  private taken: Set<string | undefined> | undefined;
+
+  constructor(context: ProviderContext) {
+    this.context = context;
+  }
+
+  async launch(node: NodeRecord, { signal, nodes }: LaunchContext) {
+    this.taken ??= new Set([...nodes].map(({ address }) => address));
+    const address = node.spec.name === CONTROLLER ? '127.0.0.1' : this.freeAddress(node, this.taken);
+    return { ...(await ShellHost.claim(this.siteOf(node), signal)), address };
+  }
+
+  async connect(node: NodeRecord): Promise<Host> {
+    return new ShellHost(this.siteOf(node));
+  }
+
+  async destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void> {
+    await (await connect())?.release(signal);
+    this.taken?.delete(node.address);
+  }
+
+  close(): void {}
+
+  /** Drawn from the deployment's id, so that deployments keep apart, and from the name, so that a replacement keeps it. */
+  private freeAddress({ spec }: NodeRecord, taken: Set<string | undefined>): string {
+    for (let index = Number.parseInt(digest(this.context.deployment.id, spec.name).slice(0, 8), 16); ; index++) {
+      const slot = index % ADDRESSES;
+      const address = `127.${1 + Math.floor(slot / 254 / 256)}.${Math.floor(slot / 254) % 256}.${1 + (slot % 254)}`;
+      if (taken.has(address)) continue;
+      taken.add(address);
+      return address;
+    }
+  }
+
+  private siteOf({ id, spec: { name }, root }: NodeRecord): Site {
+    // A local node stands in for a host, so it sees no more of the user's environment than a host would.
+    const isSeen = ([variable]: [string, unknown]) => name === CONTROLLER || LOGIN_VARIABLE.test(variable);
+    return {
+      transport: openLocal(Object.fromEntries(Object.entries(process.env).filter(isSeen))),
+      deployment: this.context.deployment,
+      node: { id, name },
+      root: root ?? join(this.context.folder, 'nodes', name),
+      isDisposable: true,
+    };
+  }
+}

@@ -1,0 +1,63 @@
+import type { Host } from '../../host/interface.ts';
+import { ShellHost } from '../../host/shell-host.ts';
+import type { Site } from '../../host/site.ts';
+import type { NodeRecord } from '../../planner/records.ts';
+import { SshDialer } from '../../transports/ssh.ts';
+import type { LaunchContext, Provider, ProviderContext } from '../interface.ts';
+import type { SshAccess, SshMachine } from './index.ts';
+
+/** A machine is somebody's host. Launching takes a folder on it, and destroying gives that back. */
+export class SshProvider implements Provider {
+  private readonly context: ProviderContext;
+  private readonly dialer = new SshDialer();
+
+  constructor(context: ProviderContext) {
+    this.context = context;
+  }
+
+  async launch(node: NodeRecord, { signal, remember }: LaunchContext) {
+    const { site, pin, hostname } = await this.open(node, signal);
+    let address: string;
+    try {
+      address = (node.spec.access as SshAccess).address ?? (await hostname());
+      await remember({ pin });
+    } catch (error) {
+      await site.transport.close();
+      throw error;
+    }
+    return { ...(await ShellHost.claim(site, signal)), address };
+  }
+
+  async connect(node: NodeRecord, signal: AbortSignal): Promise<Host | undefined> {
+    // The pin is recorded before anything is written to the host. Without one, there is nothing there.
+    if (node.handle.pin === undefined) return undefined;
+    return new ShellHost((await this.open(node, signal)).site);
+  }
+
+  async destroy(_: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void> {
+    await (await connect())?.release(signal);
+  }
+
+  close(): void {
+    this.dialer.close();
+  }
+
+  private async open({ id, spec, handle, root }: NodeRecord, signal: AbortSignal) {
+    const { deployment } = this.context;
+    const { become, workDir } = spec.machine as SshMachine;
+    const access = spec.access as SshAccess;
+    const { transport, ...rest } = await this.dialer.open(
+      { ...access, become, pin: handle.pin as string | undefined },
+      signal,
+    );
+    const site: Site = {
+      transport,
+      deployment,
+      node: { id, name: spec.name },
+      root: root ?? `${workDir}/${deployment.name}/${spec.name}`,
+      isDisposable: false,
+      nodeBinary: access.nodeBinary,
+    };
+    return { site, ...rest };
+  }
+}
