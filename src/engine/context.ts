@@ -1,0 +1,46 @@
+import type { Event } from '../../lib/index.js';
+import { MusterError } from '../base/errors.ts';
+import type { Host } from '../host/interface.ts';
+import type { Plan } from '../plan/model.ts';
+import type { Goal } from '../planner/observed.ts';
+import type { NodeRecord } from '../planner/records.ts';
+import type { Fleet } from './fleet.ts';
+import type { Journal } from './journal.ts';
+import type { Ledger } from './ledger.ts';
+import type { Observer } from './observe.ts';
+import type { World } from './world.ts';
+
+type Untimed<E> = E extends unknown ? Omit<E, 'time'> : never;
+
+/** What the steps of one run share. */
+export interface Run {
+  verb: string;
+  world: World;
+  ledger: Ledger;
+  journal: Journal;
+  fleet: Fleet;
+  observer: Observer;
+  plan: Plan;
+  goal: Goal;
+  skipTerminate: ReadonlySet<string>;
+  signal: AbortSignal;
+  emit(event: Untimed<Event>): void;
+}
+
+export interface StepContext extends Run {
+  stepId: string;
+  /** Says what the step is doing now. */
+  progress(message: string): void;
+}
+
+export function nodeOf({ ledger }: Run, name: string): NodeRecord {
+  const node = ledger.nodes.get(name);
+  if (!node) throw new Error(`node ${name} has no record`);
+  return node;
+}
+
+export async function hostOf(run: Run, name: string): Promise<Host> {
+  const host = await run.fleet.connect(nodeOf(run, name));
+  if (!host) throw new MusterError('failed', `the machine of ${name} has gone`, '"muster repair" replaces it.');
+  return host;
+}

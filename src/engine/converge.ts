@@ -1,0 +1,137 @@
+import type { StepHistory } from '../../lib/index.js';
+import { timestamp } from '../base/clock.ts';
+import { explain, indent, MusterError, messageOf } from '../base/errors.ts';
+import { listSome } from '../base/suggest.ts';
+import { type Allowance, refusalOf } from '../planner/guards.ts';
+import { planSteps } from '../planner/index.ts';
+import { describeStep, nameStep, type Step, unblocked, type Work } from '../planner/steps.ts';
+import type { Run, StepContext } from './context.ts';
+import { bringUp } from './member-steps.ts';
+import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
+import { remove } from './removal.ts';
+
+/** A step comes up again after a once program, and for each further remedy. More than this is a loop. */
+const MOST_TURNS = 8;
+const MOST_FAILURES_SHOWN = 10;
+
+interface Failure {
+  step: Step;
+  error: unknown;
+}
+
+/**
+ * Plans, starts every step that nothing holds back, and plans again whenever one ends. A failure
+ * stops only what waits for that step. Gives the number of steps that ran.
+ */
+export async function converge(run: Run, allowance: Allowance): Promise<number> {
+  const { ledger, plan, goal, signal } = run;
+  const { observed } = run.observer;
+  const running = new Map<string, Step>();
+  const turns = new Map<string, number>();
+  const failures: Failure[] = [];
+  let wake = () => {};
+  let count = 0;
+  for (;;) {
+    const steps = planSteps({ plan, records: ledger, observed, goal });
+    const next = signal.aborted ? [] : unblocked(steps, running.values());
+    for (const step of next.filter(({ id }) => !running.has(id) && !observed.failed.has(id))) {
+      const turn = (turns.get(step.id) ?? 0) + 1;
+      turns.set(step.id, turn);
+      running.set(step.id, step);
+      count++;
+      const objection = turn > MOST_TURNS ? new Error(`${step.id} makes no progress`) : refusalOf([step], allowance);
+      void runStep(run, step, objection)
+        .catch((error) => {
+          failures.push({ step, error });
+          observed.failed.add(step.id);
+        })
+        .finally(() => {
+          running.delete(step.id);
+          wake();
+        });
+    }
+    if (running.size === 0) {
+      if (steps.length === 0 && failures.length === 0) return count;
+      signal.throwIfAborted();
+      throw failureOf(
+        run,
+        failures,
+        steps.filter(({ id }) => !observed.failed.has(id)),
+      );
+    }
+    await new Promise<void>((resolve) => (wake = resolve));
+    // Steps that end together are answered by one planning.
+    await run.world.clock.sleep(0);
+  }
+}
+
+async function runStep(run: Run, step: Step, objection: Error | undefined): Promise<void> {
+  const { journal, world, verb, emit } = run;
+  const described = describeStep(step);
+  const { action, service, node, detail } = described;
+  const startedMs = world.clock.now();
+  const record = journal.nextStep();
+  const entry = { started: timestamp(world.clock), verb, user: world.actor.user, action, service, node, detail };
+  const end = (outcome: StepHistory['outcome'], error?: string) =>
+    journal.commit(record({ ...entry, ended: timestamp(world.clock), outcome, error }));
+  let doing = '';
+  const progress = (message: string) => {
+    if (message !== doing) emit({ type: 'step_progress', id: step.id, message });
+    doing = message;
+  };
+  emit({ type: 'step_started', step: described });
+  try {
+    // This also proves that the lock still holds, before any effect.
+    await journal.commit(record({ ...entry, ended: null, outcome: 'unfinished' }));
+    if (objection) throw objection;
+    await perform({ ...run, stepId: step.id, progress }, step.work);
+    await end('done');
+    emit({ type: 'step_done', step: described, durationMs: world.clock.now() - startedMs });
+  } catch (error) {
+    const cause = run.signal.aborted ? run.signal.reason : error;
+    await end('failed', run.ledger.redactor.text(messageOf(cause))).catch(() => {});
+    const text = run.ledger.redactor.text(explain(cause));
+    emit({ type: 'step_failed', step: described, durationMs: world.clock.now() - startedMs, error: text });
+    throw cause;
+  }
+}
+
+function perform(context: StepContext, work: Work): Promise<void> {
+  switch (work.kind) {
+    case 'launch':
+      return launch(context, work.spec);
+    case 'reach':
+      return reach(context, work.node);
+    case 'install-agent':
+      return installAgent(context, work.node);
+    case 'remove-agent':
+      return removeAgent(context, work.node);
+    case 'member':
+      return bringUp(context, work);
+    case 'remove':
+      return remove(context, work.member, work.isLost);
+    case 'destroy':
+      return destroy(context, work.node, work.isAbandoned);
+    case 'blocked':
+      return Promise.reject(work.error);
+  }
+}
+
+function failureOf({ verb, ledger, goal }: Run, failures: Failure[], waiting: Step[]): Error {
+  const bug = failures.find(({ error }) => !(error instanceof MusterError));
+  if (bug) return bug.error as Error;
+  if (failures.length === 0) return new Error(`no step can start: ${listSome(waiting.map(({ id }) => id))}`);
+  const lines = failures.slice(0, MOST_FAILURES_SHOWN).map(({ step, error }) => `${nameStep(step)}: ${explain(error)}`);
+  if (failures.length > lines.length) lines.push(`${failures.length - lines.length} more failed: see "muster history"`);
+  if (goal.isTeardown) {
+    const members = [...ledger.members.values()].map(({ service, node }) => `${service} on ${node}`);
+    if (members.length > 0) lines.push(`Members left: ${listSome(members)}`);
+    lines.push(`Nodes left: ${listSome([...ledger.nodes.keys()])}`);
+  } else if (waiting.length > 0) {
+    lines.push(`Not started: ${listSome(waiting.map(nameStep))}`);
+  }
+  const isRefusal = failures.every(({ error }) => (error as MusterError).code === 'refused');
+  const message = `${verb} of "${ledger.name}" did not finish\n${indent(lines.join('\n'))}`;
+  const hint = `All that was done is on record. Mend the cause, and run ${verb} again to go on from here.`;
+  return new MusterError(isRefusal ? 'refused' : 'failed', ledger.redactor.text(message), hint);
+}

@@ -1,0 +1,54 @@
+import type { Host } from '../host/interface.ts';
+import type { NodeRecord } from '../planner/records.ts';
+import type { Provider } from '../providers/interface.ts';
+import type { World } from './world.ts';
+
+/** A run's providers and its connections: one to each node, made when first needed and again if it breaks. */
+export class Fleet {
+  private readonly world: World;
+  private readonly deployment: { id: string; name: string };
+  private readonly signal: AbortSignal;
+  private readonly providers = new Map<string, Promise<Provider>>();
+  private readonly hosts = new Map<string, Promise<Host | undefined>>();
+  private readonly opened = new Set<Host>();
+
+  constructor(world: World, deployment: { id: string; name: string }, signal: AbortSignal) {
+    this.world = world;
+    this.deployment = deployment;
+    this.signal = signal;
+  }
+
+  provider({ spec }: NodeRecord): Promise<Provider> {
+    const provider = this.providers.get(spec.provider) ?? this.world.provider(spec.provider, this.deployment);
+    this.providers.set(spec.provider, provider);
+    return provider;
+  }
+
+  /** Undefined if its provider knows of no such machine. */
+  async connect(node: NodeRecord): Promise<Host | undefined> {
+    const earlier = this.hosts.get(node.id);
+    const host = await earlier?.catch(() => undefined);
+    if (host?.isOpen) return host;
+    // Another step may have reconnected while this one waited.
+    if (this.hosts.get(node.id) === earlier) this.hosts.set(node.id, this.open(node));
+    return this.hosts.get(node.id);
+  }
+
+  /** A new connection, which no step uses until it is adopted. */
+  async open(node: NodeRecord): Promise<Host | undefined> {
+    const host = await (await this.provider(node)).connect(node, this.signal);
+    if (host) this.opened.add(host);
+    return host;
+  }
+
+  adopt(node: NodeRecord, host: Host): void {
+    this.opened.add(host);
+    this.hosts.set(node.id, Promise.resolve(host));
+  }
+
+  async close(): Promise<void> {
+    await Promise.allSettled(this.hosts.values());
+    await Promise.all([...this.opened].map((host) => host.close()));
+    for (const provider of await Promise.all(this.providers.values())) provider.close();
+  }
+}

@@ -1,0 +1,74 @@
+// The verbs that work from the ledger alone.
+
+import { timestamp } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { suggest } from '../base/suggest.ts';
+import type { Plan, Service } from '../plan/model.ts';
+import { memberKey } from '../planner/records.ts';
+import type { Ledger } from './ledger.ts';
+import { findNode, type Intent, locked } from './operation.ts';
+import type { World } from './world.ts';
+
+async function standingPlan(ledger: Ledger): Promise<Plan> {
+  if (ledger.live?.state !== 'destroying') return ledger.appliedPlan();
+  const hint = 'Finish that with "muster destroy", or bring it back with "muster apply".';
+  throw new MusterError('refused', `"${ledger.name}" is being destroyed`, hint);
+}
+
+export function findService(plan: Plan, name: string): Service {
+  const service = plan.services.find((each) => each.name === name);
+  if (service) return service;
+  const names = plan.services.map((each) => each.name);
+  throw new MusterError('invalid', `"${plan.name}" has no service "${name}"`, suggest(name, names, 'Services'));
+}
+
+export const toRepair = async (ledger: Ledger): Promise<Intent> => ({
+  plan: await standingPlan(ledger),
+  isProbing: true,
+});
+
+export async function toRestart(ledger: Ledger, name: string, node?: string): Promise<Intent> {
+  const plan = await standingPlan(ledger);
+  const { nodes, commands } = findService(plan, name);
+  if (!commands.run)
+    throw new MusterError('invalid', `service "${name}" has no run program, so there is nothing to restart`);
+  if (node !== undefined && !nodes.includes(node)) {
+    throw new MusterError('invalid', `service "${name}" has no member on "${node}"`, suggest(node, nodes, 'Nodes'));
+  }
+  const members = (node ? [node] : nodes).flatMap((each) => ledger.members.get(memberKey(name, each)) ?? []);
+  return { plan, goal: { restart: new Map(members.map(({ id, generation }) => [id, generation])) }, isProbing: true };
+}
+
+/** `edited` is the plan file, if it has changed since it was applied. */
+export async function toReplace(ledger: Ledger, name: string, edited?: Intent): Promise<Intent> {
+  const plan = await standingPlan(ledger);
+  return { ...(edited ?? { plan }), goal: { replace: new Set([findNode(ledger, name).id]) } };
+}
+
+export async function toDestroy(ledger: Ledger, isFileProtected = false): Promise<Intent> {
+  const plan = await ledger.appliedPlan();
+  if (plan.protect || isFileProtected) {
+    throw new MusterError(
+      'refused',
+      `"${plan.name}" is protected`,
+      'To destroy it, first apply it with "protect: false".',
+    );
+  }
+  return { plan: { ...plan, nodes: [], services: [] }, goal: { isTeardown: true } };
+}
+
+export function resolveOnce(world: World, ledger: Ledger, service: string, outcome: 'done' | 'retry'): Promise<void> {
+  return locked(world, ledger, 'resolve', async (journal) => {
+    findService(await ledger.appliedPlan(), service);
+    const once = ledger.once.get(service);
+    if (once?.state !== 'started')
+      throw new MusterError('invalid', `no once program of "${service}" has an unknown outcome`);
+    const now = timestamp(world.clock);
+    const detail = outcome === 'done' ? 'its once program had finished' : 'its once program is to run again';
+    const step = { verb: 'resolve', user: world.actor.user, action: 'resolve', service, node: once.node, detail };
+    await journal.commit(
+      journal.set('once', service, outcome === 'done' ? { ...once, state: 'done' } : undefined),
+      journal.nextStep()({ ...step, started: now, ended: now, outcome: 'done' }),
+    );
+  });
+}

@@ -1,0 +1,160 @@
+import type { MachineHistory, StepHistory } from '../../lib/index.js';
+import { type Clock, timestamp } from '../base/clock.ts';
+import { digestBytes } from '../base/digest.ts';
+import type { Plan } from '../plan/model.ts';
+import { memberKey, type NodeRecord } from '../planner/records.ts';
+import type { Write } from '../store/interface.ts';
+import type { DeploymentRecord, Ledger, Origin, StoredLog, Tables } from './ledger.ts';
+import type { Lock } from './lock.ts';
+
+/** Sizes that fit in one etcd request. */
+const MOST_WRITES = 100;
+const LARGEST_BATCH_CHARACTERS = 512 * 1024;
+const BLOB_PART_BYTES = 384 * 1024;
+const LARGEST_LOG_CHARACTERS = 256 * 1024;
+
+/** A write, and what it changes in memory once it is durable. */
+export type Change = Write & { apply?(): void };
+
+interface Pending {
+  changes: Change[];
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** Writes to a locked ledger. What steps commit at the same moment shares one transaction, and so one flush to disk. */
+export class Journal {
+  private readonly ledger: Ledger;
+  private readonly lock: Lock;
+  private readonly clock: Clock;
+  private readonly pending: Pending[] = [];
+  private isFlushing = false;
+  private steps = 0;
+
+  constructor(ledger: Ledger, lock: Lock, clock: Clock) {
+    this.ledger = ledger;
+    this.lock = lock;
+    this.clock = clock;
+  }
+
+  /** All or nothing. The ledger in memory changes only after the one on disk, so nothing is planned on a guess. */
+  commit(...changes: Change[]): Promise<void> {
+    const committed = new Promise<void>((resolve, reject) => this.pending.push({ changes, resolve, reject }));
+    if (!this.isFlushing) void this.flush();
+    return committed;
+  }
+
+  /** Sets a record, or with undefined deletes it. */
+  set<T extends keyof Tables>(table: T, key: string, record: Tables[T] | undefined): Change {
+    const path = `${this.ledger.prefix}state/${table}/${key}`;
+    const records: Map<string, Tables[T]> = this.ledger.tables[table];
+    if (record === undefined) return { delete: path, apply: () => records.delete(key) };
+    return { put: path, value: JSON.stringify(record), apply: () => records.set(key, record) };
+  }
+
+  /** They are hidden from this moment, before they are durable. */
+  secrets(secrets: string[]): Change[] {
+    this.ledger.redactor.add(secrets);
+    const fresh = secrets.filter((secret) => !this.ledger.tables.secrets.has(digestBytes(secret)));
+    return fresh.map((secret) => this.set('secrets', digestBytes(secret), secret));
+  }
+
+  machine({ id, spec, address, launched }: NodeRecord, end?: 'destroyed' | 'abandoned'): Change {
+    const ended = end ? timestamp(this.clock) : null;
+    const machine = { name: spec.name, id, provider: spec.provider, address: address ?? null, launched, ended };
+    return this.put(`history/machines/${id}`, { ...machine, abandoned: end === 'abandoned' } satisfies MachineHistory);
+  }
+
+  /** A place in the history, for a step's start and then its end. */
+  nextStep(): (step: StepHistory) => Change {
+    const key = `history/steps/${String(this.lock.revision).padStart(12, '0')}-${String(++this.steps).padStart(8, '0')}`;
+    return (step) => this.put(key, step);
+  }
+
+  async appendLog(service: string, node: string, program: string, lines: string[]): Promise<void> {
+    if (lines.length === 0) return;
+    const key = `logs/${memberKey(service, node)}`;
+    const entry = await this.ledger.store.get(this.ledger.prefix + key);
+    const log: StoredLog = entry ? JSON.parse(entry.value) : { service, node, count: 0, lines: [] };
+    const all = log.lines.concat(lines.map((line) => [program, line]));
+    const kept = lastThatFit(all, ([name, line]) => name.length + line.length + 8);
+    await this.commit(this.put(key, { ...log, count: log.count + lines.length, lines: kept }));
+  }
+
+  /** Keeps the plan and its files, for the verbs that work without the plan file. */
+  async savePlan(id: string, plan: Plan, origin: Origin, files: ReadonlyMap<string, Buffer>): Promise<void> {
+    const text = Buffer.from(JSON.stringify(plan));
+    const blobs = new Map([...files, [digestBytes(text), text]]);
+    const earlier = new Set(this.ledger.live?.blobs);
+    const writes = [...blobs].flatMap(([digest, content]) => (earlier.has(digest) ? [] : this.blob(digest, content)));
+    await Promise.all([...writes, ...this.secrets(plan.secrets)].map((change) => this.commit(change)));
+    // The record names a blob only once it is whole, and a blob goes only once the record no longer names it.
+    await this.commit(
+      this.deployment({ id, state: 'applying', origin, plan: digestBytes(text), blobs: [...blobs.keys()] }),
+    );
+    const unused = [...earlier].filter((digest) => !blobs.has(digest));
+    await Promise.all(unused.map((digest) => this.commit({ deletePrefix: `${this.ledger.prefix}blobs/${digest}/` })));
+  }
+
+  async setState(state: DeploymentRecord['state']): Promise<void> {
+    const { record, prefix } = this.ledger;
+    if (!record || record.state === state) return;
+    if (state !== 'destroyed') return this.commit(this.deployment({ ...record, state }));
+    // The history stays. Nothing that could hold a secret does.
+    const purge = ['blobs/', 'state/secrets/', 'state/once/'].map((part) => ({ deletePrefix: prefix + part }));
+    const origin = { ...record.origin, overrides: {} };
+    await this.commit(...purge, this.deployment({ id: record.id, state, origin, blobs: [] }));
+  }
+
+  private deployment(record: Omit<DeploymentRecord, 'updated'>): Change {
+    return this.set('deployment', '', { ...record, updated: timestamp(this.clock) });
+  }
+
+  private blob(digest: string, content: Buffer): Change[] {
+    return Array.from({ length: Math.max(1, Math.ceil(content.length / BLOB_PART_BYTES)) }, (_, index) => ({
+      put: `${this.ledger.prefix}blobs/${digest}/${String(index).padStart(4, '0')}`,
+      value: content.toString('base64', index * BLOB_PART_BYTES, (index + 1) * BLOB_PART_BYTES),
+    }));
+  }
+
+  private put(key: string, value: unknown): Change {
+    return { put: this.ledger.prefix + key, value: JSON.stringify(value) };
+  }
+
+  private async flush(): Promise<void> {
+    this.isFlushing = true;
+    await this.clock.sleep(0);
+    while (this.pending.length > 0) {
+      const batch = this.takeBatch();
+      const changes = batch.flatMap(({ changes }) => changes);
+      try {
+        await this.lock.write(changes);
+        for (const change of changes) change.apply?.();
+        for (const { resolve } of batch) resolve();
+      } catch (error) {
+        for (const { reject } of batch) reject(error);
+      }
+    }
+    this.isFlushing = false;
+  }
+
+  private takeBatch(): Pending[] {
+    let [writes, characters] = [0, 0];
+    const overflow = this.pending.findIndex(({ changes }, index) => {
+      writes += changes.length;
+      for (const change of changes) characters += 'value' in change ? change.value.length : 0;
+      return index > 0 && (writes > MOST_WRITES || characters > LARGEST_BATCH_CHARACTERS);
+    });
+    return this.pending.splice(0, overflow < 0 ? this.pending.length : overflow);
+  }
+}
+
+/** The end of a log, cut to the size that the ledger keeps. */
+export function lastThatFit<T>(items: T[], sizeOf: (item: T) => number): T[] {
+  let size = 0;
+  const overflows = (item: T) => {
+    size += sizeOf(item);
+    return size > LARGEST_LOG_CHARACTERS;
+  };
+  return items.slice(items.findLastIndex(overflows) + 1);
+}

@@ -1,0 +1,140 @@
+import type { DeploymentSummary, History, Json, LogLine } from '../../lib/index.js';
+import { MusterError } from '../base/errors.ts';
+import { Redactor } from '../base/redact.ts';
+import type { Plan } from '../plan/model.ts';
+import type { MemberRecord, NodeRecord, OnceRecord, Records } from '../planner/records.ts';
+import type { Store } from '../store/interface.ts';
+
+/** The version of the keys below and of the records in them. */
+export const LEDGER_FORMAT = 1;
+
+/** The plan file that a deployment was applied from. */
+export interface Origin {
+  path: string;
+  /** Digests of its text, and of that along with all that it copies. */
+  text: string;
+  content: string;
+  /** What `--var` and `--var-file` gave. */
+  overrides: Record<string, Json>;
+}
+
+export interface DeploymentRecord {
+  /** New each time that the name is applied afresh. */
+  id: string;
+  state: DeploymentSummary['state'];
+  origin: Origin;
+  /** The digest of the applied plan, which is one of the blobs. */
+  plan?: string;
+  blobs: string[];
+  updated: string;
+}
+
+/** The tables that make up a deployment's present state, under `state/TABLE/KEY`. */
+export interface Tables {
+  /** Its one key is the empty one. */
+  deployment: DeploymentRecord;
+  nodes: NodeRecord;
+  members: MemberRecord;
+  once: OnceRecord;
+  /** Every secret that a member has been given, by digest: an old one may still be in a log. */
+  secrets: string;
+}
+
+export const prefixOf = (deployment: string): string => `muster/${deployment}/`;
+
+/** What is known of one deployment. Opening it takes no lock and writes nothing. */
+export class Ledger implements Records {
+  readonly name: string;
+  readonly store: Store;
+  readonly prefix: string;
+  readonly redactor = new Redactor();
+  readonly tables: { [T in keyof Tables]: Map<string, Tables[T]> } = {
+    deployment: new Map(),
+    nodes: new Map(),
+    members: new Map(),
+    once: new Map(),
+    secrets: new Map(),
+  };
+  readonly nodes: Records['nodes'] = this.tables.nodes;
+  readonly members: Records['members'] = this.tables.members;
+  readonly once: Records['once'] = this.tables.once;
+  private readonly blobs = new Map<string, Promise<Buffer>>();
+
+  private constructor(store: Store, name: string) {
+    this.store = store;
+    this.name = name;
+    this.prefix = prefixOf(name);
+  }
+
+  static async open(store: Store, name: string): Promise<Ledger> {
+    const ledger = new Ledger(store, name);
+    await ledger.reload();
+    return ledger;
+  }
+
+  async reload(): Promise<void> {
+    const format = Number((await this.store.get(`${this.prefix}format`))?.value ?? LEDGER_FORMAT);
+    if (!(format <= LEDGER_FORMAT)) {
+      const message = `the ledger of "${this.name}" has format ${format}, and this Muster reads up to ${LEDGER_FORMAT}`;
+      throw new MusterError('failed', message, 'It was written by a newer Muster. Upgrade this one.');
+    }
+    const start = `${this.prefix}state/`;
+    const entries = await this.store.list(start);
+    for (const table of Object.values(this.tables)) table.clear();
+    for (const { key, value } of entries) {
+      const [table, ...rest] = key.slice(start.length).split('/');
+      this.tables[table as keyof Tables].set(rest.join('/'), JSON.parse(value));
+    }
+    this.redactor.add(this.tables.secrets.values());
+  }
+
+  /** Also one that was destroyed. */
+  get record(): DeploymentRecord | undefined {
+    return this.tables.deployment.get('');
+  }
+
+  /** The deployment, unless there is none or it was destroyed. */
+  get live(): DeploymentRecord | undefined {
+    return this.record?.state === 'destroyed' ? undefined : this.record;
+  }
+
+  async appliedPlan(): Promise<Plan> {
+    const digest = this.live?.plan;
+    if (digest) return JSON.parse((await this.blob(digest)).toString());
+    const message = this.record ? `"${this.name}" has been destroyed` : `"${this.name}" has not been applied`;
+    throw new MusterError('failed', message, '"muster list" shows the deployments in this state folder.');
+  }
+
+  blob(digest: string): Promise<Buffer> {
+    const read = async () => {
+      const parts = await this.store.list(`${this.prefix}blobs/${digest}/`);
+      if (parts.length === 0)
+        throw new MusterError('failed', 'the applied plan changed while it was read', 'Try again.');
+      return Buffer.concat(parts.map(({ value }) => Buffer.from(value, 'base64')));
+    };
+    const blob = this.blobs.get(digest) ?? read();
+    this.blobs.set(digest, blob);
+    return blob;
+  }
+
+  async history(): Promise<History> {
+    const machines = await this.values<History['machines'][number]>('history/machines/');
+    machines.sort((a, b) => a.launched.localeCompare(b.launched) || a.name.localeCompare(b.name));
+    return { machines, steps: await this.values('history/steps/') };
+  }
+
+  /** The last output of members' programs, a list for each member. */
+  logs(service?: string): Promise<StoredLog[]> {
+    return this.values(service ? `logs/${service}/` : 'logs/');
+  }
+
+  private async values<T>(prefix: string): Promise<T[]> {
+    return (await this.store.list(this.prefix + prefix)).map(({ value }) => JSON.parse(value));
+  }
+}
+
+export interface StoredLog extends Pick<LogLine, 'service' | 'node'> {
+  /** How many lines there have ever been. */
+  count: number;
+  lines: [program: string, line: string][];
+}

@@ -1,0 +1,108 @@
+import type { LogLine, LogOptions } from '../../lib/index.js';
+import { MusterError } from '../base/errors.ts';
+import { LineReader } from '../base/lines.ts';
+import { linkedSignal } from '../base/signals.ts';
+import { suggest } from '../base/suggest.ts';
+import { type MemberRecord, memberKey } from '../planner/records.ts';
+import { Fleet } from './fleet.ts';
+import type { Ledger } from './ledger.ts';
+import type { World } from './world.ts';
+
+const DEFAULT_LINES = 200;
+const FOLLOW_POLL_MS = 500;
+
+/** How far one member's output has been read. */
+interface Cursor {
+  count: number;
+  offset?: number;
+  reader: LineReader;
+  isUnreachable?: boolean;
+}
+
+/**
+ * Members' output: that of their programs, from the ledger, and then that of their processes, from the
+ * machines. A member that has only the first is given without any machine being asked.
+ */
+export async function* readLogs(world: World, ledger: Ledger, options: LogOptions): AsyncGenerator<LogLine> {
+  await checkNames(ledger, options);
+  const { signal, release } = linkedSignal(options.signal);
+  const fleet = new Fleet(world, { id: ledger.live?.id ?? '', name: ledger.name }, signal);
+  const tail = new LogTail(ledger, fleet, signal, options);
+  try {
+    for (let limit = options.lines ?? DEFAULT_LINES; ; limit = Number.POSITIVE_INFINITY) {
+      for (const pending of await tail.read()) {
+        const lines = await pending;
+        yield* lines.slice(Math.max(0, lines.length - limit));
+      }
+      if (!options.follow) return;
+      await world.clock.sleep(FOLLOW_POLL_MS, signal);
+      await ledger.reload();
+    }
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    release();
+    await fleet.close();
+  }
+}
+
+async function checkNames(ledger: Ledger, { service, node }: LogOptions): Promise<void> {
+  const planned = ledger.live || !ledger.record ? (await ledger.appliedPlan()).services : [];
+  const known = [...ledger.members.values(), ...(await ledger.logs())];
+  const check = (name: string | undefined, names: string[], kind: string, label: string) => {
+    if (name === undefined || names.includes(name)) return;
+    throw new MusterError('invalid', `"${ledger.name}" has no ${kind} "${name}"`, suggest(name, new Set(names), label));
+  };
+  check(service, [...planned.map(({ name }) => name), ...known.map((each) => each.service)], 'service', 'Services');
+  check(node, [...ledger.nodes.keys(), ...known.map((each) => each.node)], 'node', 'Nodes');
+}
+
+class LogTail {
+  private readonly ledger: Ledger;
+  private readonly fleet: Fleet;
+  private readonly signal: AbortSignal;
+  private readonly options: LogOptions;
+  private readonly cursors = new Map<string, Cursor>();
+
+  constructor(ledger: Ledger, fleet: Fleet, signal: AbortSignal, options: LogOptions) {
+    this.ledger = ledger;
+    this.fleet = fleet;
+    this.signal = signal;
+    this.options = options;
+  }
+
+  /** What is new, for each member. The machines are asked all at once. */
+  async read(): Promise<Promise<LogLine[]>[]> {
+    const { ledger, options } = this;
+    const stored = new Map((await ledger.logs(options.service)).map((log) => [memberKey(log.service, log.node), log]));
+    const members = [...new Map<string, Pick<LogLine, 'service' | 'node'>>([...stored, ...ledger.members])];
+    return members
+      .filter(([, { service, node }]) => (options.service ?? service) === service && (options.node ?? node) === node)
+      .map(async ([key, { service, node }]) => {
+        const cursor = this.cursors.get(key) ?? { count: 0, reader: new LineReader(ledger.redactor) };
+        this.cursors.set(key, cursor);
+        const { count = 0, lines = [] } = stored.get(key) ?? {};
+        const fresh = lines.slice(Math.max(0, lines.length - (count - cursor.count)));
+        cursor.count = count;
+        const record = ledger.members.get(key);
+        const all = [...fresh, ...(record?.isSupervised ? await this.readProcess(record, cursor) : [])];
+        return all.map(([program, line]) => ({ service, node, program, line: ledger.redactor.text(line) }));
+      });
+  }
+
+  private async readProcess(member: MemberRecord, cursor: Cursor): Promise<[program: string, line: string][]> {
+    try {
+      const node = this.ledger.nodes.get(member.node);
+      const host = node && (await this.fleet.connect(node));
+      const { chunks = [], offset } = (await host?.readLog(member, cursor.offset, this.signal)) ?? {};
+      Object.assign(cursor, { offset, isUnreachable: false });
+      const lines = chunks.flatMap((chunk) => cursor.reader.read(chunk));
+      return [...lines, ...(this.options.follow ? [] : cursor.reader.end())].map((line) => ['run', line]);
+    } catch (error) {
+      if (!(error instanceof MusterError)) throw error;
+      const isNews = !cursor.isUnreachable && !this.signal.aborted;
+      cursor.isUnreachable = true;
+      return isNews ? [['muster', `the log of its process cannot be read: ${error.message}`]] : [];
+    }
+  }
+}

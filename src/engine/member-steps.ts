@@ -1,0 +1,200 @@
+import type { StagedFile } from '../host/interface.ts';
+import type { MemberInputs } from '../planner/inputs.ts';
+import { type MemberRecord, memberKey } from '../planner/records.ts';
+import type { Action, MemberWork } from '../planner/steps.ts';
+import type { StepContext } from './context.ts';
+import { ActiveMember, NotReady } from './member.ts';
+import { environmentOf, memberFailure, parseOutputs } from './programs.ts';
+import { awaitReady } from './readiness.ts';
+
+/** Creates, updates, restarts or repairs one member. */
+export async function bringUp(context: StepContext, work: MemberWork): Promise<void> {
+  const { service, node, inputs, ailment } = work;
+  if (!inputs) throw new Error(`${context.stepId} was started before its inputs were known`);
+  const record = context.ledger.members.get(memberKey(service.name, node)) ?? {
+    id: context.world.newId(),
+    service: service.name,
+    node,
+    phase: 'new',
+    setup: inputs.setup,
+    files: [],
+    done: {},
+    generation: 0,
+    isSupervised: false,
+    outputs: {},
+  };
+  const member = new ActiveMember(context, record);
+  const { ailments } = context.observer.observed;
+  try {
+    await new MemberStep(member, work, inputs).run();
+    ailments.delete(member.key);
+  } catch (error) {
+    const { run, boot } = service.commands;
+    if (!(error instanceof NotReady) || !ailment || ailment.kind === 'broken') throw error;
+    if (ailment.kind === 'down' && !(run && boot)) throw error;
+    // The planner answers this with the next remedy.
+    const detail = ailment.kind === 'down' ? 'a restart did not help' : 'it did not come up with its agent';
+    ailments.set(member.key, { kind: ailment.kind === 'down' ? 'broken' : 'down', detail });
+    context.emit({ type: 'warning', message: `${service.name} on ${node}: ${detail}: ${error.message}` });
+  }
+}
+
+class MemberStep {
+  private readonly member: ActiveMember;
+  private readonly context: StepContext;
+  private readonly work: MemberWork;
+  private readonly inputs: MemberInputs;
+
+  constructor(member: ActiveMember, work: MemberWork, inputs: MemberInputs) {
+    this.member = member;
+    this.context = member.context;
+    this.work = work;
+    this.inputs = inputs;
+  }
+
+  async run(): Promise<void> {
+    if (this.has('recheck') && (await this.hasRecovered())) return;
+    await this.recordIntent();
+    if (this.has('files')) await this.stage();
+    if (this.has('stop')) await this.stop();
+    if (this.has('boot')) await this.boot();
+    // The rest is planned anew, along with the other members, which wait for the once program but not for this one.
+    if (this.has('once')) return this.once();
+    if (this.has('start')) await this.start();
+    if (this.has('reload')) await this.reload();
+    if (this.has('ready')) await this.ready();
+  }
+
+  private has(action: Action): boolean {
+    return this.work.actions.includes(action);
+  }
+
+  private async hasRecovered(): Promise<boolean> {
+    try {
+      await awaitReady(this.member, true);
+      return true;
+    } catch (error) {
+      if (error instanceof NotReady) return false;
+      throw error;
+    }
+  }
+
+  /** What the member's folder should hold: each path with its digest, and a way to its content. */
+  private wantedFiles() {
+    const { ledger } = this.context;
+    const files = this.work.service.files.map((file) => ({ ...file, read: () => ledger.blob(file.digest) }));
+    const templates = this.inputs.templates.map(({ name, text, digest }) => {
+      return { path: name, digest, mode: text.startsWith('#!') ? 0o700 : 0o600, read: async () => Buffer.from(text) };
+    });
+    return [...files, ...templates].map((file) => ({ ...file, digest: `${file.digest} ${file.mode.toString(8)}` }));
+  }
+
+  /** Marks all that is about to change as not done. Whatever the plan says after a crash, it is then done again. */
+  private async recordIntent(): Promise<void> {
+    const { record } = this.member;
+    const done: MemberRecord['done'] = { ...record.done, templates: this.inputs.work.templates };
+    if (this.has('boot')) done.boot = undefined;
+    if (this.has('start') || this.has('stop')) done.run = undefined;
+    if (this.has('reload')) done.templates = undefined;
+    if (this.has('ready')) done.ready = undefined;
+    // A start that is only being resumed keeps its generation, so the agent does not start the process twice.
+    const isFreshStart = this.has('start') && (this.has('files') || this.has('boot') || this.work.isRestart);
+    const changes: Partial<MemberRecord> = { done, generation: record.generation + (isFreshStart ? 1 : 0) };
+    if (record.phase === 'terminating') changes.phase = 'serving';
+    if (this.has('files')) {
+      // In a repair, what is in the folder is not to be trusted.
+      const files = new Map(record.files.map(([path, digest]) => [path, this.work.ailment ? '' : digest]));
+      const wanted = new Map(this.wantedFiles().map(({ path, digest }) => [path, digest]));
+      const paths = new Set([...files.keys(), ...wanted.keys()]);
+      changes.files = [...paths].map((path) => [
+        path,
+        files.get(path) === wanted.get(path) ? (files.get(path) ?? '') : '',
+      ]);
+      changes.staged = undefined;
+    }
+    await this.member.save(changes, ...this.context.journal.secrets(this.inputs.secrets));
+  }
+
+  private async stage(): Promise<void> {
+    const { member, inputs } = this;
+    const { record } = member;
+    const wanted = this.wantedFiles();
+    const present = new Map(record.files);
+    const missing = wanted.filter(({ path, digest }) => present.get(path) !== digest);
+    if (missing.length > 0) this.context.progress('copying files');
+    const read = async ({ path, mode, read }: (typeof wanted)[number]) => ({ path, mode, content: await read() });
+    const files: StagedFile[] = await Promise.all(missing.map(read));
+    for (const { path } of wanted) present.delete(path);
+    await (await member.host()).stage(record, files, [...present.keys()], this.context.signal);
+    await member.save({
+      phase: record.phase === 'new' ? 'joining' : record.phase,
+      setup: inputs.setup,
+      staged: inputs.digests,
+      files: wanted.map(({ path, digest }) => [path, digest]),
+      ...(!inputs.setup.commands.boot && { outputs: {}, done: { ...record.done, boot: undefined } }),
+    });
+  }
+
+  private async stop(): Promise<void> {
+    await this.member.stop();
+    await this.member.save({ isSupervised: false });
+  }
+
+  private async boot(): Promise<void> {
+    const { outputs, secrets } = parseOutputs('boot', (await this.member.mustRun('boot')).outputs);
+    await this.member.save({ outputs, done: this.doneWith('boot') }, ...this.context.journal.secrets(secrets));
+  }
+
+  private async once(): Promise<void> {
+    const { journal, ledger } = this.context;
+    const { service, node } = this.work;
+    const earlier = ledger.once.get(service.name);
+    const record = { key: service.onceKey, node, outputs: earlier?.outputs ?? {} };
+    // A host that cannot be reached at all leaves nothing in doubt.
+    await this.member.host();
+    await journal.commit(journal.set('once', service.name, { ...record, state: 'started' }));
+    const { exit, fault, lines, outputs: written } = await this.member.run('once');
+    if (exit === 'timeout') {
+      const next = `Its outcome is unknown. Check, then run "muster resolve ${service.name} --done" or "--retry".`;
+      throw memberFailure(this.member.record, fault ?? '', lines, next);
+    }
+    if (fault) {
+      await journal.commit(journal.set('once', service.name, earlier));
+      throw memberFailure(this.member.record, fault, lines);
+    }
+    // It has run, and must not run again, even if its outputs cannot be read.
+    let parsed: ReturnType<typeof parseOutputs> = { outputs: {}, secrets: [] };
+    try {
+      parsed = parseOutputs('once', written);
+    } finally {
+      const done = journal.set('once', service.name, { ...record, state: 'done', outputs: parsed.outputs });
+      await journal.commit(done, ...journal.secrets(parsed.secrets));
+    }
+  }
+
+  private async start(): Promise<void> {
+    const { member, context } = this;
+    context.progress(member.record.isSupervised ? 'restart' : 'start');
+    if (!member.record.isSupervised) await member.save({ isSupervised: true });
+    const { record } = member;
+    const { commands, stopTimeoutMs } = record.setup;
+    const env = environmentOf(context.ledger, record);
+    const process = { command: commands.run ?? '', env, generation: record.generation, stopTimeoutMs };
+    await (await member.host()).start(record, process, context.signal);
+    await member.save({ done: this.doneWith('run') });
+  }
+
+  private async reload(): Promise<void> {
+    await this.member.mustRun('reload');
+    await this.member.save({ done: this.doneWith('templates') });
+  }
+
+  private async ready(): Promise<void> {
+    await awaitReady(this.member);
+    await this.member.save({ phase: 'serving', done: this.doneWith('ready') });
+  }
+
+  private doneWith(work: keyof MemberInputs['work']): MemberRecord['done'] {
+    return { ...this.member.record.done, [work]: this.inputs.work[work] };
+  }
+}

@@ -1,0 +1,103 @@
+import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
+import type { Host } from '../host/interface.ts';
+import type { NodeSpec, Plan } from '../plan/model.ts';
+import { isSameAccess } from '../planner/nodes.ts';
+import { type Ailment, agentOf, type NodeObservation, nothingObserved, type Observed } from '../planner/observed.ts';
+import { type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
+import type { Fleet } from './fleet.ts';
+import type { Ledger } from './ledger.ts';
+import { invoke } from './programs.ts';
+
+/** Looks at the machines. It changes nothing, on them or in the ledger. */
+export class Observer {
+  readonly observed: Observed = nothingObserved();
+  private readonly ledger: Ledger;
+  private readonly fleet: Fleet;
+  private readonly signal: AbortSignal;
+  /** Whether to run `ready` programs. A preview runs none of the user's programs. */
+  private readonly isProbing: boolean;
+
+  constructor(ledger: Ledger, fleet: Fleet, signal: AbortSignal, isProbing: boolean) {
+    this.ledger = ledger;
+    this.fleet = fleet;
+    this.signal = signal;
+    this.isProbing = isProbing;
+  }
+
+  async observeAll(plan: Plan): Promise<Observed> {
+    const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
+    const members = new Map<string, MemberRecord[]>([...this.ledger.nodes.keys()].map((name) => [name, []]));
+    for (const member of this.ledger.members.values()) members.get(member.node)?.push(member);
+    const up = [...this.ledger.nodes].filter(([, node]) => node.state === 'up');
+    await Promise.all(up.map(([name, node]) => this.observe(node, specs.get(name), members.get(name))));
+    return this.observed;
+  }
+
+  /** Looks at a node and its members. `spec` is what the plan says of it now. */
+  async observe(
+    node: NodeRecord,
+    spec: NodeSpec | undefined,
+    members = this.membersOn(node),
+  ): Promise<NodeObservation> {
+    let seen: NodeObservation;
+    try {
+      seen = (await this.tryNewAccess(node, spec)) ?? (await this.inspect(node, await this.fleet.connect(node)));
+      const host = seen.state === 'up' && (await this.fleet.connect(node));
+      if (host) await Promise.all(members.map((member) => this.examine(host, member, seen)));
+    } catch (error) {
+      this.signal.throwIfAborted();
+      if (!(error instanceof MusterError)) throw error;
+      const cause = error instanceof Unreachable ? error : new Unreachable('permanent', messageOf(error), error.hint);
+      seen = { state: 'unreachable', error: cause };
+    }
+    this.observed.nodes.set(node.spec.name, seen);
+    return seen;
+  }
+
+  private membersOn({ spec }: NodeRecord): MemberRecord[] {
+    return [...this.ledger.members.values()].filter(({ node }) => node === spec.name);
+  }
+
+  private async inspect(node: NodeRecord, host: Host | undefined): Promise<NodeObservation> {
+    return (await host?.inspect(node.hasAgent, this.signal)) ?? { state: 'gone' };
+  }
+
+  /** A new port or name may lead to the same machine. It does if the pinned key and the node's mark are there. */
+  private async tryNewAccess(node: NodeRecord, spec: NodeSpec | undefined): Promise<NodeObservation | undefined> {
+    if (spec?.provider !== node.spec.provider || isSameAccess(spec, node.spec)) return undefined;
+    try {
+      const host = await this.fleet.open({ ...node, spec: { ...node.spec, access: spec.access } });
+      const seen = await this.inspect(node, host);
+      if (!host || seen.state !== 'up') return undefined;
+      this.fleet.adopt(node, host);
+      return { ...seen, hasMoved: true };
+    } catch (error) {
+      if (error instanceof MusterError) return undefined;
+      throw error;
+    }
+  }
+
+  private async examine(host: Host, member: MemberRecord, seen: NodeObservation): Promise<void> {
+    const key = memberKey(member.service, member.node);
+    const ailment = await this.ailmentOf(host, member, seen);
+    if (ailment) this.observed.ailments.set(key, ailment);
+    else this.observed.ailments.delete(key);
+  }
+
+  private async ailmentOf(host: Host, member: MemberRecord, seen: NodeObservation): Promise<Ailment | undefined> {
+    const { phase, staged, isSupervised, setup } = member;
+    if (phase !== 'joining' && phase !== 'serving') return undefined;
+    const agent = agentOf(seen);
+    const process = agent?.processes.get(member.service);
+    if (isSupervised && agent && !process?.pid) {
+      return { kind: 'down', detail: `its process ${process?.lastExit ?? 'is not running'}` };
+    }
+    if (this.isProbing && staged && setup.commands.ready) {
+      const timeoutMs = Math.min(setup.probeTimeoutMs, setup.timeoutMs);
+      const call = { name: 'ready', timeoutMs, pid: process?.pid, signal: this.signal } as const;
+      const { fault, lines } = await invoke(this.ledger, host, member, call);
+      if (fault) return { kind: 'down', detail: [fault, ...lines.slice(-1)].join(': ').slice(0, 300) };
+    }
+    return isSupervised && !agent ? { kind: 'unsure', detail: 'its agent is not running' } : undefined;
+  }
+}

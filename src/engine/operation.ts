@@ -1,0 +1,160 @@
+import type { Preview, RunOptions, RunResult } from '../../lib/index.js';
+import { timestamp } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { linkedSignal } from '../base/signals.ts';
+import { suggest } from '../base/suggest.ts';
+import type { Plan } from '../plan/model.ts';
+import { type Allowance, refusalOf, reviewKey } from '../planner/guards.ts';
+import { planSteps, planWarnings } from '../planner/index.ts';
+import { type Goal, PLAIN_GOAL } from '../planner/observed.ts';
+import type { NodeRecord } from '../planner/records.ts';
+import { describeStep, inRunningOrder, type Situation, type Step } from '../planner/steps.ts';
+import type { Run } from './context.ts';
+import { converge } from './converge.ts';
+import { Fleet } from './fleet.ts';
+import { Journal } from './journal.ts';
+import type { Ledger, Origin } from './ledger.ts';
+import { Lock } from './lock.ts';
+import { Observer } from './observe.ts';
+import type { World } from './world.ts';
+
+/** What a verb wants. Every verb that changes machines is one of these, given to the same loop. */
+export interface Intent {
+  plan: Plan;
+  /** Present when the plan comes from a file, and is to become the applied one. */
+  source?: { origin: Origin; blobs: ReadonlyMap<string, Buffer>; warnings: string[] };
+  goal?: Partial<Goal>;
+  /** Runs `ready` programs to find what is down. */
+  isProbing?: boolean;
+  /** The destructive steps that a saved preview showed. That review stands for consent. */
+  reviewed?: ReadonlySet<string>;
+  /** A further guard. It throws to refuse. */
+  check?(survey: Survey): void;
+}
+
+export interface Survey {
+  situation: Situation;
+  /** In running order. */
+  steps: Step[];
+  preview: Preview;
+}
+
+async function survey(ledger: Ledger, observer: Observer, intent: Intent, goal: Goal): Promise<Survey> {
+  const { plan } = intent;
+  ledger.redactor.add(plan.secrets);
+  const situation = { plan, records: ledger, observed: await observer.observeAll(plan), goal };
+  const steps = inRunningOrder(planSteps(situation));
+  const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation)];
+  return { situation, steps, preview: { deployment: ledger.name, steps: steps.map(describeStep), warnings } };
+}
+
+/** Looks at the machines and plans, without the lock and without writing. */
+export async function look(world: World, ledger: Ledger, intent: Intent, given?: AbortSignal): Promise<Survey> {
+  const { signal, release } = linkedSignal(given);
+  const fleet = new Fleet(world, { id: ledger.live?.id ?? '', name: ledger.name }, signal);
+  try {
+    return await survey(ledger, new Observer(ledger, fleet, signal, intent.isProbing ?? false), intent, PLAIN_GOAL);
+  } finally {
+    release();
+    await fleet.close();
+  }
+}
+
+/** Runs `change` under the lock, on the ledger as it is once the lock is held. */
+export async function locked<T>(
+  world: World,
+  ledger: Ledger,
+  verb: string,
+  change: (journal: Journal, lock: Lock) => Promise<T>,
+) {
+  const lock = await Lock.take(ledger, world, verb);
+  try {
+    await ledger.reload();
+    return await change(new Journal(ledger, lock, world.clock), lock);
+  } finally {
+    await lock.release();
+  }
+}
+
+export interface Operation extends RunOptions {
+  verb: string;
+  /** Called under the lock. */
+  intend(): Promise<Intent>;
+  /** Called once the plan is on record, before any machine is touched. */
+  onRecorded?(): void;
+}
+
+export function operate(world: World, ledger: Ledger, operation: Operation): Promise<RunResult> {
+  return locked(world, ledger, operation.verb, async (journal, lock) => {
+    const intent = await operation.intend();
+    const id = ledger.live?.id ?? world.newId();
+    const { signal, release } = linkedSignal(operation.signal, lock.signal);
+    const fleet = new Fleet(world, { id, name: ledger.name }, signal);
+    try {
+      const abandon = new Set(operation.abandon?.map((name) => findNode(ledger, name).id));
+      const run: Run = {
+        verb: operation.verb,
+        world,
+        ledger,
+        journal,
+        fleet,
+        observer: new Observer(ledger, fleet, signal, intent.isProbing ?? false),
+        plan: intent.plan,
+        goal: { ...PLAIN_GOAL, ...intent.goal, abandon },
+        skipTerminate: new Set(operation.skipTerminate),
+        signal,
+        emit: (event) => operation.onEvent?.({ time: timestamp(world.clock), ...event }),
+      };
+      return await carryOut(run, id, intent, operation);
+    } finally {
+      release();
+      await fleet.close();
+    }
+  });
+}
+
+async function carryOut(run: Run, id: string, intent: Intent, operation: Operation): Promise<RunResult> {
+  const { ledger, journal, plan, goal, world } = run;
+  const allowance = await approve(run, await survey(ledger, run.observer, intent, goal), intent, operation);
+  const startedMs = world.clock.now();
+  if (intent.source) await journal.savePlan(id, plan, intent.source.origin, intent.source.blobs);
+  if (goal.isTeardown) await journal.setState('destroying');
+  operation.onRecorded?.();
+  const steps = await converge(run, allowance);
+  const planned = new Set(plan.services.map(({ name }) => name));
+  const forgotten = [...ledger.once.keys()].filter((service) => !planned.has(service));
+  await Promise.all(forgotten.map((service) => journal.commit(journal.set('once', service, undefined))));
+  await journal.setState(goal.isTeardown ? 'destroyed' : 'applied');
+  const result = { deployment: ledger.name, steps, durationMs: world.clock.now() - startedMs };
+  run.emit({ type: 'done', result });
+  return result;
+}
+
+/** Shows the steps, and applies the guards. Nothing that is destructive and was not shown may run later. */
+async function approve(run: Run, found: Survey, intent: Intent, operation: Operation): Promise<Allowance> {
+  const { steps, preview } = found;
+  run.emit({ type: 'planned', preview });
+  intent.check?.(found);
+  const dataLoss = run.goal.isTeardown ? 'all' : new Set(operation.acceptDataLoss);
+  const refusal = refusalOf(steps, { dataLoss, reviewed: intent.reviewed });
+  if (refusal) throw refusal;
+  const destructive = steps.filter((step) => step.destructive);
+  const isChange = steps.length > 0 && (intent.source !== undefined || run.goal.isTeardown);
+  if (!intent.reviewed && (isChange || destructive.length > 0)) await getConsent(preview, operation);
+  run.signal.throwIfAborted();
+  return { dataLoss, reviewed: new Set(destructive.map(reviewKey)) };
+}
+
+export async function getConsent(preview: Preview, { confirm }: RunOptions): Promise<void> {
+  if (confirm && !(await confirm(preview))) throw new MusterError('refused', 'not confirmed, so nothing was changed');
+}
+
+export function findNode(ledger: Ledger, name: string): NodeRecord {
+  const node = ledger.nodes.get(name);
+  if (node) return node;
+  throw new MusterError(
+    'invalid',
+    `"${ledger.name}" has no node "${name}"`,
+    suggest(name, ledger.nodes.keys(), 'Nodes'),
+  );
+}

@@ -1,0 +1,109 @@
+import type { Json } from '../../lib/index.js';
+import { formatDuration } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { LineReader } from '../base/lines.ts';
+import type { Host, Program, ProgramResult } from '../host/interface.ts';
+import { asText, BUILT_IN_OUTPUTS, isMap, isSecret } from '../plan/model.ts';
+import { dataFolder, type MemberRecord } from '../planner/records.ts';
+import { lastThatFit } from './journal.ts';
+import type { Ledger } from './ledger.ts';
+
+const QUOTED_LINES = 10;
+const LARGEST_OUTPUTS_BYTES = 1024 * 1024;
+
+export function environmentOf(ledger: Ledger, { service, node, setup }: MemberRecord): Record<string, string> {
+  const { address = '', root = '' } = ledger.nodes.get(node) ?? {};
+  return {
+    ...setup.env,
+    MUSTER_DEPLOYMENT: ledger.name,
+    MUSTER_SERVICE: service,
+    MUSTER_NODE: node,
+    MUSTER_ADDRESS: address,
+    MUSTER_DATA: dataFolder(root, service),
+  };
+}
+
+export interface Invocation {
+  name: Program['name'];
+  timeoutMs?: number;
+  /** The member's supervised process. */
+  pid?: number | null;
+  signal: AbortSignal;
+  /** Gets its output as it comes, with secrets hidden. */
+  onLines?(lines: string[]): void;
+}
+
+export interface Outcome extends ProgramResult {
+  /** The end of its output. */
+  lines: string[];
+  /** What went wrong, if anything did. */
+  fault?: string;
+}
+
+/** Runs a program as the member's record has it. */
+export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, call: Invocation): Promise<Outcome> {
+  const { name, pid, timeoutMs = member.setup.timeoutMs } = call;
+  const reader = new LineReader(ledger.redactor);
+  let lines: string[] = [];
+  const take = (more: string[]) => {
+    if (more.length === 0) return;
+    lines = lastLines(lines.concat(more));
+    call.onLines?.(more);
+  };
+  const env = { ...environmentOf(ledger, member), ...(pid && { MUSTER_PID: String(pid) }) };
+  const command = member.setup.commands[name] ?? '';
+  const onOutput: Program['onOutput'] = (chunk) => take(reader.read(chunk));
+  const result = await host.run(member, { name, command, env, timeoutMs, onOutput }, call.signal);
+  take(reader.end());
+  if (result.exit === 0) return { ...result, lines };
+  const timedOut = `timed out after ${formatDuration(timeoutMs)}, and was killed`;
+  return {
+    ...result,
+    lines,
+    fault: `${name} ${result.exit === 'timeout' ? timedOut : `failed with exit code ${result.exit}`}`,
+  };
+}
+
+export const lastLines = (lines: string[]): string[] => lastThatFit(lines, (line) => line.length + 16);
+
+/** An error that quotes a member's last output, and says where the rest is. */
+export function memberFailure(
+  { service, node }: MemberRecord,
+  message: string,
+  lines: string[],
+  next = '',
+): MusterError {
+  const quoted = lines.slice(-QUOTED_LINES).map((line) => `| ${line.slice(0, 500)}\n`);
+  return new MusterError(
+    'failed',
+    message,
+    `${quoted.join('')}Its log: muster logs ${service} --node ${node}\n${next}`.trimEnd(),
+  );
+}
+
+/** What a program wrote to `$MUSTER_OUTPUT`. No error quotes it, as it may hold secrets that are not yet known as such. */
+export function parseOutputs(program: string, bytes: Buffer): { outputs: Record<string, Json>; secrets: string[] } {
+  const fault = (what: string) =>
+    new MusterError(
+      'failed',
+      `${program} wrote ${what} to $MUSTER_OUTPUT`,
+      `It takes one JSON object, such as {"port": 8080}.`,
+    );
+  if (bytes.length > LARGEST_OUTPUTS_BYTES) throw fault('more than the limit of 1 MB');
+  const secrets: string[] = [];
+  let outputs: unknown;
+  try {
+    const text = new TextDecoder().decode(bytes).trim() || '{}';
+    outputs = JSON.parse(text, (key, value: unknown) => {
+      if (key === '' || !isSecret(value)) return value;
+      secrets.push(asText(value.secret));
+      return value.secret;
+    });
+  } catch {
+    throw fault('text that is not JSON');
+  }
+  if (!isMap(outputs)) throw fault('JSON that is not an object');
+  const reserved = BUILT_IN_OUTPUTS.find((key) => key in outputs);
+  if (reserved) throw fault(`the key "${reserved}", which is Muster's own,`);
+  return { outputs: outputs as Record<string, Json>, secrets };
+}

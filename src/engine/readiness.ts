@@ -1,0 +1,72 @@
+import { formatDuration } from '../base/clock.ts';
+import { isTransient, messageOf } from '../base/errors.ts';
+import { LineReader } from '../base/lines.ts';
+import { retry } from '../base/retry.ts';
+import { type ActiveMember, NotReady } from './member.ts';
+import { invoke, memberFailure, type Outcome } from './programs.ts';
+
+/** With the agent's backoff this is about six seconds of nothing but exits, and no reason to wait for the timeout. */
+const MOST_CRASHES = 7;
+/** How long a process must have lasted: something else may answer for one that is about to die of a port in use. */
+const SETTLE_MS = { probed: 200, unprobed: 1000 };
+
+class Waiting extends Error {}
+class Crashing extends Error {}
+
+/** Waits until the member's process stays up and its `ready` program succeeds. */
+export async function awaitReady(member: ActiveMember, isOneTry = false): Promise<void> {
+  const { context, record } = member;
+  const { commands, timeoutMs, probeTimeoutMs } = record.setup;
+  if (!commands.ready && !record.isSupervised) return;
+  const { signal } = context;
+  const { clock } = context.world;
+  const settleMs = commands.ready ? SETTLE_MS.probed : SETTLE_MS.unprobed;
+  let last: Outcome | undefined;
+
+  const runningProcess = async () => {
+    const process = await member.process();
+    if (process && process.crashes >= MOST_CRASHES)
+      throw new Crashing(`its process keeps ending: it ${process.lastExit}`);
+    if (record.isSupervised && !process?.pid) throw new Waiting(`its process ${process?.lastExit ?? 'is not running'}`);
+    return process;
+  };
+  const attempt = async (remainingMs: number) => {
+    const process = await runningProcess();
+    const settledAt = clock.now() + settleMs - (process?.uptimeMs ?? settleMs);
+    if (commands.ready) {
+      const call = { name: 'ready', pid: process?.pid, signal } as const;
+      const limitMs = isOneTry ? Math.min(probeTimeoutMs, timeoutMs) : remainingMs;
+      const outcome = await invoke(context.ledger, await member.host(), record, { ...call, timeoutMs: limitMs });
+      // A try that the deadline cut short says less than the one before it.
+      if (!last || outcome.exit !== 'timeout' || outcome.lines.length > 0) last = outcome;
+      if (outcome.fault) throw new Waiting(last.fault);
+    }
+    if (!process) return;
+    if (settledAt > clock.now()) await clock.sleep(settledAt - clock.now(), signal);
+    const later = await runningProcess();
+    if (later?.pid !== process.pid) throw new Waiting(`its process ${later?.lastExit}`);
+  };
+
+  context.progress('waiting until ready');
+  const mayPass = (error: unknown) => error instanceof Waiting || isTransient(error);
+  const onRetry = (error: unknown) => context.progress(`waiting until ready: ${messageOf(error)}`);
+  try {
+    await retry(attempt, { clock, signal, timeoutMs, when: (error) => !isOneTry && mayPass(error), onRetry });
+  } catch (error) {
+    if (!(error instanceof Waiting || error instanceof Crashing)) throw error;
+    const message =
+      error instanceof Waiting ? `not ready in ${formatDuration(timeoutMs)}: ${error.message}` : error.message;
+    const lines = [...(await processOutput(member)).slice(-7), ...(last?.lines ?? [])];
+    throw new NotReady(memberFailure(record, message, lines));
+  } finally {
+    member.show('ready', last?.lines ?? []);
+    await member.keep('ready', last?.lines ?? []);
+  }
+}
+
+async function processOutput(member: ActiveMember): Promise<string[]> {
+  if (!member.record.isSupervised) return [];
+  const reader = new LineReader(member.context.ledger.redactor);
+  const { chunks } = await (await member.host()).readLog(member.record, undefined, member.context.signal);
+  return [...chunks.flatMap((chunk) => reader.read(chunk)), ...reader.end()];
+}

@@ -1,0 +1,92 @@
+import type { MemberStatus, NodeStatus, Status } from '../../lib/index.js';
+import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
+import { isOutdated } from '../planner/nodes.ts';
+import { agentOf } from '../planner/observed.ts';
+import { dataFolder, memberKey } from '../planner/records.ts';
+import { type Situation, type Step, stepId } from '../planner/steps.ts';
+import type { Survey } from './operation.ts';
+
+/** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
+export function statusOf({ situation, steps }: Survey): Status {
+  const { plan, records } = situation;
+  const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
+  const nodes = [...new Set([...specs.keys(), ...records.nodes.keys()])].map((name) =>
+    nodeStatus(situation, name, specs.get(name)),
+  );
+
+  const placed = new Map(plan.services.map(({ name, nodes }) => [name, new Set(nodes)]));
+  for (const { service, node } of records.members.values())
+    placed.set(service, (placed.get(service) ?? new Set()).add(node));
+  const pending = new Map(steps.map((step) => [step.id, step]));
+  const services = [...placed].map(([name, nodes]) => ({
+    name,
+    members: [...nodes].map((node) => memberStatus(situation, name, node, pending)),
+  }));
+
+  const isSound = ({ state, agent }: NodeStatus) =>
+    state === 'up' && (agent.state === 'none' || agent.state === 'started');
+  const healthy =
+    nodes.every(isSound) && services.every(({ members }) => members.every(({ state }) => state === 'ready'));
+  // The machine that Muster runs on is not one of the plan's, and is of interest only for its agent.
+  const shown = nodes.filter((node) => node.name !== CONTROLLER || node.agent.state !== 'none' || !isSound(node));
+  return { deployment: plan.name, healthy, nodes: shown, services };
+}
+
+function nodeStatus({ records, observed }: Situation, name: string, spec: NodeSpec | undefined): NodeStatus {
+  const [record, seen] = [records.nodes.get(name), observed.nodes.get(name)];
+  let agent: NodeStatus['agent'] = { state: record?.hasAgent ? 'nonresponsive' : 'none', pid: null };
+  if (seen?.state === 'up' && seen.agent) {
+    agent =
+      typeof seen.agent === 'string' ? { state: seen.agent, pid: null } : { state: 'started', pid: seen.agent.pid };
+  }
+  return {
+    name,
+    id: record?.id ?? null,
+    address: record?.address ?? null,
+    roles: (spec ?? record?.spec)?.roles ?? [],
+    state: seen?.state ?? record?.state ?? 'missing',
+    outdated: isOutdated({ spec, record, seen }),
+    agent,
+    ...(seen?.state === 'unreachable' && { detail: seen.error.message }),
+  };
+}
+
+function memberStatus(situation: Situation, service: string, node: string, pending: Map<string, Step>): MemberStatus {
+  const { address, root } = situation.records.nodes.get(node) ?? {};
+  const process = agentOf(situation.observed.nodes.get(node))?.processes.get(service);
+  const [state, detail] = conditionOf(situation, service, node, pending);
+  return {
+    node,
+    address: address ?? null,
+    port: null,
+    state,
+    leader: false,
+    pid: process?.pid ?? null,
+    data: root ? dataFolder(root, service) : null,
+    restarts: process?.restarts ?? 0,
+    ...(detail && { detail }),
+  };
+}
+
+function conditionOf(
+  { records, observed }: Situation,
+  service: string,
+  node: string,
+  pending: Map<string, Step>,
+): [MemberStatus['state'], detail?: string] {
+  const record = records.members.get(memberKey(service, node));
+  const ailment = observed.ailments.get(memberKey(service, node));
+  const machine = observed.nodes.get(node)?.state;
+  const step = pending.get(stepId.member(service, node));
+  if (step?.work.kind === 'blocked') return ['pending', step.detail];
+  if (!record) return ['pending', 'not created yet'];
+  if (machine === 'gone') return ['down', 'its machine is gone'];
+  if (machine !== 'up') return ['unreachable'];
+  if (record.phase === 'terminating' || pending.has(stepId.remove(service, node))) return ['leaving'];
+  if (ailment?.kind === 'down') return ['down', ailment.detail];
+  // Without a ready program, only the agent could have vouched for it.
+  if (ailment && !record.setup.commands.ready) return ['unreachable', ailment.detail];
+  const work = step?.work.kind === 'member' ? step.work.actions.filter((action) => action !== 'ready') : [];
+  if (record.done.ready === undefined && work.length > 0) return ['pending', step?.detail];
+  return ['ready', work.length > 0 && !step?.tentative ? `a change is pending: ${step?.detail}` : undefined];
+}
