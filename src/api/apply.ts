@@ -1,0 +1,99 @@
+import { existsSync } from 'node:fs';
+import type { ApplyOptions, DeploymentOptions, PlanOptions, Preview, RunResult } from '../../lib/index.js';
+import { timestamp } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { listSome } from '../base/suggest.ts';
+import type { Ledger } from '../engine/ledger.ts';
+import { getConsent, type Intent, look, operate, type Survey } from '../engine/operation.ts';
+import { refusalOf } from '../planner/guards.ts';
+import { planSteps } from '../planner/index.ts';
+import { nameStep } from '../planner/steps.ts';
+import { optionsOf, readSavedPlan, writeSavedPlan } from './saved-plan.ts';
+import { folderOf, hasLedger, setLinked, withLedger } from './state-folder.ts';
+import { checkOwner, type LoadedTarget, Target } from './target.ts';
+import { realWorld } from './world.ts';
+
+/** What applying a plan file asks of the engine. */
+export function toApply(ledger: Ledger, target: Target, loaded: LoadedTarget, takeOver = false): Intent {
+  if (!takeOver) checkOwner(ledger, loaded);
+  const { plan, blobs, warnings, text, content, overrides } = loaded;
+  const earlier = ledger.live?.origin;
+  // A copy of the plan may apply it, but the deployment stays with the original for as long as that exists.
+  const path = earlier && !takeOver && existsSync(earlier.path) ? earlier.path : loaded.path;
+  const check = (survey: Survey) => checkLeftOutVars(survey, target, overrides, earlier?.overrides ?? {});
+  return { plan, source: { origin: { path, text, content, overrides }, blobs, warnings }, check };
+}
+
+/** Forgetting `--var size=5` must not shrink a cluster. Only removals that the earlier values would avoid count. */
+function checkLeftOutVars(
+  { steps, situation }: Survey,
+  target: Target,
+  now: LoadedTarget['overrides'],
+  earlier: typeof now,
+) {
+  const leftOut = Object.keys(earlier).filter((name) => !Object.hasOwn(now, name));
+  const removals = steps.filter((step) => step.destructive);
+  if (leftOut.length === 0 || removals.length === 0) return;
+  const anyway = new Set<string>();
+  try {
+    for (const { id } of planSteps({ ...situation, plan: target.load(earlier).plan })) anyway.add(id);
+  } catch (error) {
+    // With those values the plan is not valid, so there is no telling what they would have kept.
+    if (!(error instanceof MusterError)) throw error;
+  }
+  const caused = removals.filter(({ id }) => !anyway.has(id)).map(nameStep);
+  if (caused.length === 0) return;
+  const flags = leftOut.map((name) => `--var ${name}`).join(', ');
+  const message = `the last apply had ${flags}, and leaving that out would ${listSome(caused)}`;
+  throw new MusterError(
+    'refused',
+    message,
+    'Give the var again: with its earlier value, or with the smaller one that you mean.',
+  );
+}
+
+export function plan(given: DeploymentOptions, options: PlanOptions): Promise<Preview> {
+  const target = new Target(given);
+  const loaded = target.load();
+  return withLedger(loaded, async (ledger) => {
+    const intent = toApply(ledger, target, loaded, options.takeOver);
+    const survey = await look(realWorld(folderOf(loaded)), ledger, intent, options.signal);
+    const { preview, steps } = survey;
+    try {
+      intent.check?.(survey);
+      const refusal = refusalOf(steps, { dataLoss: new Set() });
+      if (refusal) throw refusal;
+    } catch (error) {
+      if (!(error instanceof MusterError)) throw error;
+      preview.warnings.push(`apply would refuse: ${error.message}. ${error.hint}`);
+    }
+    if (options.out) writeSavedPlan(options.out, loaded, survey);
+    return preview;
+  });
+}
+
+export async function apply(given: DeploymentOptions, options: ApplyOptions): Promise<RunResult> {
+  const saved = options.saved === undefined ? undefined : readSavedPlan(options.saved);
+  const target = new Target(saved ? optionsOf(saved, given, new Target(given).overrides) : given);
+  const loaded = target.load();
+  const world = realWorld(folderOf(loaded));
+  let reviewed = saved && new Set(saved.reviewed);
+  let { onEvent } = options;
+  if (options.confirm && !reviewed && !hasLedger(loaded)) {
+    // The lock lives in the ledger. Asking first means that "no" leaves no ledger behind.
+    const { preview } = await withLedger(loaded, (ledger) => look(world, ledger, toApply(ledger, target, loaded)));
+    onEvent?.({ time: timestamp(world.clock), type: 'planned', preview });
+    if (preview.steps.length > 0) await getConsent(preview, options);
+    reviewed = new Set();
+    onEvent = (event) => event.type !== 'planned' && options.onEvent?.(event);
+  }
+  const run = (ledger: Ledger) =>
+    operate(world, ledger, {
+      ...options,
+      onEvent,
+      verb: 'apply',
+      intend: async () => ({ ...toApply(ledger, target, loaded, options.takeOver), reviewed }),
+      onRecorded: () => setLinked(loaded, true),
+    });
+  return withLedger(loaded, run, true);
+}

@@ -1,0 +1,110 @@
+import type { Deployment, DeploymentOptions, DeploymentSummary, RunOptions, RunResult } from '../../lib/index.js';
+import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../engine/intents.ts';
+import type { Ledger } from '../engine/ledger.ts';
+import { readLogs } from '../engine/logs.ts';
+import { type Intent, look, operate } from '../engine/operation.ts';
+import { statusOf } from '../engine/status.ts';
+import type { World } from '../engine/world.ts';
+import { CONTROLLER } from '../plan/model.ts';
+import { outputsOf } from '../planner/outputs.ts';
+import { apply, plan, toApply } from './apply.ts';
+import { chosenState, findLedgers, folderOf, openLedger, setLinked, withLedger } from './state-folder.ts';
+import { checkOwner, type Found, Target } from './target.ts';
+import { realWorld } from './world.ts';
+
+export function deployment(given: DeploymentOptions = {}): Deployment {
+  const using = async <T>(use: (ledger: Ledger, world: World, found: Found) => Promise<T>): Promise<T> => {
+    const found = await new Target(given).find();
+    return withLedger(found, (ledger) => {
+      checkOwner(ledger, found.header);
+      return use(ledger, realWorld(folderOf(found)), found);
+    });
+  };
+  const change = (verb: string, options: RunOptions, intend: (ledger: Ledger, found: Found) => Promise<Intent>) =>
+    using((ledger, world, found) => operate(world, ledger, { ...options, verb, intend: () => intend(ledger, found) }));
+
+  /** An edit that names a new machine takes effect by `replace`, so it reads a plan file that has changed. */
+  const editedPlan = (ledger: Ledger, { header }: Found) => {
+    const origin = ledger.live?.origin;
+    const target = new Target(given);
+    if (!origin || !header || (header.text === origin.text && Object.keys(target.overrides).length === 0))
+      return undefined;
+    return toApply(ledger, target, target.load(origin.overrides));
+  };
+
+  return {
+    async validate() {
+      const { name, plan, warnings } = new Target(given).load();
+      const nodes = plan.nodes.filter((node) => node.name !== CONTROLLER).length;
+      const members = plan.services.reduce((sum, service) => sum + service.nodes.length, 0);
+      return { deployment: name, nodes, members, warnings };
+    },
+    plan: async (options = {}) => plan(given, options),
+    apply: (options = {}) => apply(given, options),
+    repair: (options = {}) => change('repair', options, toRepair),
+    restart: (service, options = {}) =>
+      change('restart', options, (ledger) => toRestart(ledger, service, options.node)),
+    replace: (node, options = {}) =>
+      change('replace', options, (ledger, found) => toReplace(ledger, node, editedPlan(ledger, found))),
+    destroy: (options = {}) => using((ledger, world, found) => destroy(ledger, world, found, options)),
+    resolve: (service, outcome) => using((ledger, world) => resolveOnce(world, ledger, service, outcome)),
+    status: (options = {}) =>
+      using(async (ledger, world) => {
+        const intent = { plan: await ledger.appliedPlan(), isProbing: true };
+        return statusOf(await look(world, ledger, intent, options.signal));
+      }),
+    outputs: ({ showSecrets } = {}) =>
+      using(async (ledger) => {
+        const { services } = await ledger.appliedPlan();
+        const outputs = Object.fromEntries(services.map((service) => [service.name, outputsOf(service, ledger)]));
+        return showSecrets ? structuredClone(outputs) : ledger.redactor.json(outputs);
+      }),
+    async *logs(options = {}) {
+      const found = await new Target(given).find();
+      const ledger = await openLedger(found);
+      try {
+        checkOwner(ledger, found.header);
+        yield* readLogs(realWorld(folderOf(found)), ledger, options);
+      } finally {
+        await ledger.store.close();
+      }
+    },
+    history: () =>
+      using(async (ledger) => {
+        if (!ledger.record) await ledger.appliedPlan();
+        return ledger.history();
+      }),
+  };
+}
+
+async function destroy(ledger: Ledger, world: World, found: Found, options: RunOptions): Promise<RunResult> {
+  let result = { deployment: ledger.name, steps: 0, durationMs: 0 };
+  // A name that was never applied is an error: it may be a slip that leaves the real deployment running.
+  if (ledger.record?.state === 'destroyed') options.onEvent?.({ time: new Date().toISOString(), type: 'done', result });
+  else
+    result = await operate(world, ledger, {
+      ...options,
+      verb: 'destroy',
+      intend: () => toDestroy(ledger, found.header?.protect),
+    });
+  setLinked(found, false);
+  return result;
+}
+
+export async function list({ state, all }: { state?: string; all?: boolean } = {}): Promise<DeploymentSummary[]> {
+  const summarize = async ({ name, record, nodes, members }: Ledger): Promise<DeploymentSummary[]> => {
+    if (!record || (record.state === 'destroyed' && !all)) return [];
+    const machines = nodes.size - (nodes.has(CONTROLLER) ? 1 : 0);
+    return [
+      {
+        name,
+        state: record.state,
+        file: record.origin.path,
+        nodes: machines,
+        members: members.size,
+        updated: record.updated,
+      },
+    ];
+  };
+  return (await Promise.all(findLedgers(chosenState(state)).map((location) => withLedger(location, summarize)))).flat();
+}

@@ -1,0 +1,82 @@
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import type { DeploymentOptions, Json } from '../../lib/index.js';
+import { MusterError } from '../base/errors.ts';
+import type { Ledger } from '../engine/ledger.ts';
+import { NAME, NAME_RULE } from '../plan/fields.ts';
+import { type Header, type Loaded, type LoadOptions, loadHeader, loadPlan, loadVarFile } from '../plan/load.ts';
+import { chosenState, defaultState, findLedgers, type Location, withLedger } from './state-folder.ts';
+
+export const DEFAULT_FILE = 'muster.yaml';
+
+/** A deployment that was found, and the plan file by which it was, if any. */
+export interface Found extends Location {
+  header?: Header;
+}
+
+export type LoadedTarget = Loaded & Location & { file: string; overrides: Record<string, Json> };
+
+export function checkName(name: string): string {
+  if (!NAME.test(name)) throw new MusterError('invalid', `"${name}" must be ${NAME_RULE}`);
+  return name;
+}
+
+/** Turns the common options into a plan, and into the place of its ledger. */
+export class Target {
+  private readonly options: DeploymentOptions;
+
+  constructor(options: DeploymentOptions) {
+    this.options = options;
+    if (options.name !== undefined) checkName(options.name);
+  }
+
+  get overrides(): Record<string, Json> {
+    return Object.assign({}, ...(this.options.varFiles ?? []).map(loadVarFile), this.options.vars);
+  }
+
+  /** `fallback` gives values for vars that the options do not. */
+  load(fallback: Record<string, Json> = {}): LoadedTarget {
+    const overrides = { ...fallback, ...this.overrides };
+    const loaded = loadPlan(this.file(), this.loadOptions(overrides));
+    return { ...loaded, state: loaded.state ?? defaultState(), file: resolve(this.file()), overrides };
+  }
+
+  /** Finds a deployment by its name or, failing that, by its plan file, of which only the header need be sound. */
+  async find(): Promise<Found> {
+    const { name, file, state } = this.options;
+    if (name === undefined || file !== undefined) {
+      const header = loadHeader(this.file(), this.loadOptions(this.overrides));
+      return { name: header.name, state: header.state ?? defaultState(), header };
+    }
+    const found = findLedgers(chosenState(state), name);
+    const isLive = await Promise.all(found.map((each) => withLedger(each, async ({ live }) => live !== undefined)));
+    const live = found.filter((_, index) => isLive[index]);
+    if (live.length > 1) {
+      const hint = `Choose with --state: ${live.map((each) => each.state).join(', ')}`;
+      throw new MusterError('invalid', `${live.length} deployments are named "${name}"`, hint);
+    }
+    return live[0] ?? found[0] ?? { name, state: chosenState(state) ?? defaultState() };
+  }
+
+  private file(): string {
+    const { file } = this.options;
+    if (file !== undefined || existsSync(DEFAULT_FILE)) return file ?? DEFAULT_FILE;
+    const hint = '"muster init" writes one. -f names another file, and --name a deployment that has been applied.';
+    throw new MusterError('invalid', `there is no ${DEFAULT_FILE} in this folder`, hint);
+  }
+
+  private loadOptions(overrides: Record<string, Json>): LoadOptions {
+    return { overrides, environment: process.env, name: this.options.name, state: chosenState(this.options.state) };
+  }
+}
+
+/** Refuses a plan file that is neither the one that made the deployment, nor a copy of it. */
+export function checkOwner(ledger: Ledger, plan: Header | Loaded | undefined): void {
+  const origin = ledger.live?.origin;
+  if (!origin || !plan || origin.path === plan.path) return;
+  if ('content' in plan ? origin.content === plan.content : origin.text === plan.text) return;
+  const message = `the deployment "${ledger.name}" belongs to another plan, ${origin.path}`;
+  const hint = `Give this plan another name. If it is that plan's successor, apply it with --take-over.
+To work on that deployment without a plan, give only --name ${ledger.name}.`;
+  throw new MusterError('refused', message, hint);
+}

@@ -1,0 +1,30 @@
+import { randomBytes } from 'node:crypto';
+import { hostname, userInfo } from 'node:os';
+import { systemClock } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { identify, isAlive, type ProcessIdentity, processScope } from '../base/processes.ts';
+import type { World } from '../engine/world.ts';
+import { providers } from '../providers/index.ts';
+
+function userName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    return `user ${process.getuid?.()}`;
+  }
+}
+
+/** The real world, for a deployment whose private folder is given. */
+export function realWorld(folder: string): World {
+  return {
+    clock: systemClock,
+    newId: () => randomBytes(8).toString('hex'),
+    actor: { ...(identify(process.pid) as ProcessIdentity), user: userName(), host: hostname() },
+    hasDied: (actor) => actor.scope === processScope() && !isAlive(actor),
+    async provider(name, deployment) {
+      const definition = providers.find((each) => each.name === name);
+      if (!definition) throw new MusterError('failed', `this Muster has no provider "${name}"`);
+      return definition.create({ deployment, folder });
+    },
+  };
+}

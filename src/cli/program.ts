@@ -1,0 +1,100 @@
+// The verbs and their flags. What they do is loaded only when one runs, so that --help is quick.
+
+import { Argument, Command, InvalidArgumentError, Option } from 'commander';
+import { installation } from '../base/installation.ts';
+import type { Verb } from './verbs.ts';
+
+const collect = (value: string, earlier: string[] = []) => [...earlier, value];
+const collectNames = (value: string, earlier: string[] = []) => [...earlier, ...value.split(',')];
+
+function wholeNumber(value: string): number {
+  if (!/^\d+$/.test(value)) throw new InvalidArgumentError('It must be a whole number.');
+  return Number(value);
+}
+
+const EXIT_CODES = `
+Exit codes:
+  0 done   1 failed, invalid or unhealthy   2 changes pending (plan --detailed-exitcode)
+  3 refused as unsafe   4 locked by another run`;
+
+export function createProgram(): Command {
+  const program = new Command('muster')
+    .description('Runs stateful clusters on plain Linux machines, from one plan file.')
+    .version(installation.version)
+    .option('-f, --file <path>', 'the plan (default: muster.yaml)')
+    .option('--name <name>', "the deployment, in place of the plan's name")
+    .option('--var <key=value>', 'set a var of the plan (repeatable)', collect)
+    .option('--var-file <path>', 'set vars from a YAML file (repeatable)', collect)
+    .option('--state <folder>', 'where ledgers are kept (also MUSTER_STATE)')
+    .option('--json', 'print JSON: one event a line, or one document')
+    .option('-y, --yes', 'consent to the steps without being asked')
+    .option('-v, --verbose', 'show what programs print as they run')
+    .option('--debug', 'show a stack trace with an error')
+    .configureHelp({ showGlobalOptions: true })
+    .addHelpText('after', EXIT_CODES)
+    .exitOverride();
+
+  const verb = (group: string, name: Verb, description: string) =>
+    program
+      .command(name)
+      .helpGroup(group)
+      .description(description)
+      .action(async function (this: Command) {
+        await (await import('./run.ts')).run(name, this.args, this.optsWithGlobals());
+      });
+  const removing = (command: Command) =>
+    command
+      .option('--accept-data-loss <service>', 'let a datastore lose members, and their data', collectNames)
+      .option('--abandon <node>', 'forget a node whose machine cannot be reached to clean it up', collectNames)
+      .option('--skip-terminate <service>', 'remove members without their terminate program', collectNames);
+  const takeOver = new Option('--take-over', 'let this plan file manage a deployment that another one made');
+
+  verb('Change:', 'init', 'write a starter plan');
+  verb('Change:', 'validate', 'check the plan, and touch nothing');
+  verb('Change:', 'plan', 'show what apply would do')
+    .option('--out <path>', 'save the preview, for apply')
+    .option('--detailed-exitcode', 'exit with 2 if there are changes')
+    .addOption(takeOver);
+  removing(verb('Change:', 'apply', 'make the machines and services match the plan'))
+    .argument('[saved]', 'a preview from plan --out: destructive steps that it lacks are refused')
+    .addOption(takeOver);
+  removing(verb('Change:', 'destroy', 'remove every service and machine'));
+
+  verb('Look:', 'status', 'probe every node and member');
+  verb('Look:', 'outputs', 'show what services have published')
+    .argument('[service]')
+    .argument('[key]', 'print this value alone')
+    .option('--show-secrets', 'do not hide secrets');
+  verb('Look:', 'logs', 'show what members have printed')
+    .argument('[service]')
+    .argument('[node]')
+    .option('--node <node>', 'only this node')
+    .option('-n, --lines <count>', 'how many lines for each member (default: 200)', wholeNumber)
+    .option('--follow', 'go on until interrupted');
+  verb('Look:', 'history', 'show every machine and step');
+  verb('Look:', 'list', 'list deployments').option('--all', 'also destroyed ones');
+
+  removing(verb('Operate:', 'repair', 'restart, boot again or replace what is down'));
+  verb('Operate:', 'restart', "restart a service's members, one at a time")
+    .argument('<service>')
+    .option('--node <node>', 'only this member');
+  removing(verb('Operate:', 'replace', 'give a node a new machine')).argument('<node>');
+  verb('Operate:', 'resolve', 'say what became of an interrupted once program')
+    .argument('<service>')
+    .addOption(new Option('--done', 'it finished').conflicts('retry'))
+    .option('--retry', 'the next apply is to run it again');
+
+  program
+    .command('completion')
+    .helpGroup('Other:')
+    .description('print a completion script for a shell')
+    .addArgument(new Argument('<shell>').choices(['bash', 'zsh', 'fish']))
+    .action(async (shell) => console.log((await import('./completion.ts')).completionScript(shell)));
+  program
+    .command('__complete', { hidden: true })
+    .argument('[words...]')
+    .action(async (words) => {
+      for (const word of await (await import('./completion.ts')).complete(program, words)) console.log(word);
+    });
+  return program.commandsGroup('Other:').helpCommand(true);
+}

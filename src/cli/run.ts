@@ -1,0 +1,30 @@
+import type { ErrorCode } from '../../lib/index.js';
+import { explain, MusterError, messageOf } from '../base/errors.ts';
+import { plain, print, printError } from './terminal.ts';
+import { type Flags, type Verb, verbs } from './verbs.ts';
+
+const EXIT_CODES: Record<ErrorCode, number> = { invalid: 1, failed: 1, interrupted: 1, refused: 3, locked: 4 };
+
+/** Runs a verb. The first interruption stops it in good order, and a second at once. */
+export async function run(verb: Verb, operands: string[], flags: Flags): Promise<void> {
+  const interruption = new AbortController();
+  const interrupt = () => (interruption.signal.aborted ? process.exit(EXIT_CODES.interrupted) : interruption.abort());
+  for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, interrupt);
+  process.on('uncaughtException', (error) => process.exit(report(error, flags)));
+  try {
+    await verbs[verb]({ operands, flags, signal: interruption.signal });
+  } catch (error) {
+    process.exitCode = report(error, flags);
+  }
+}
+
+function report(thrown: unknown, { json, debug }: Flags): number {
+  const hint = debug ? undefined : '--debug shows where it happened.';
+  const error = thrown instanceof MusterError ? thrown : new MusterError('failed', messageOf(thrown), hint);
+  const { code, message, problems } = error;
+  if (json)
+    print(JSON.stringify({ time: new Date().toISOString(), type: 'error', code, message, hint: error.hint, problems }));
+  printError(plain(problems.length > 0 ? explain(error) : `error: ${explain(error)}`));
+  if (debug && thrown instanceof Error) printError(thrown.stack ?? '');
+  return EXIT_CODES[code];
+}

@@ -1,0 +1,155 @@
+import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
+import { deployment, init, list, MusterError } from '../api/index.ts';
+import { suggest } from '../base/suggest.ts';
+import { typed } from '../base/typed.ts';
+import { showProgress } from './progress.ts';
+import { ask, counted, paint, plain, print, printError, printJson } from './terminal.ts';
+import { historyText, listText, outputsText, previewText, statusText, valueText, warningText } from './views.ts';
+
+export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | 'skipTerminate'> {
+  file?: string;
+  name?: string;
+  var?: string[];
+  varFile?: string[];
+  state?: string;
+  json?: boolean;
+  yes?: boolean;
+  verbose?: boolean;
+  debug?: boolean;
+  out?: string;
+  detailedExitcode?: boolean;
+  takeOver?: boolean;
+  showSecrets?: boolean;
+  node?: string;
+  lines?: number;
+  follow?: boolean;
+  all?: boolean;
+  done?: boolean;
+  retry?: boolean;
+}
+
+export interface Call {
+  operands: string[];
+  flags: Flags;
+  signal: AbortSignal;
+}
+
+function target({ file, name, state, varFile, var: pairs = [] }: Flags): Deployment {
+  const vars = pairs.map((pair) => {
+    const [, key, value = ''] = /^([\w-]+)=(.*)$/s.exec(pair) ?? [];
+    // Not quoted, as it may be a secret.
+    if (!key) throw new MusterError('invalid', '--var takes KEY=VALUE');
+    return [key, typed(value)];
+  });
+  return deployment({ file, name, state, varFiles: varFile, vars: Object.fromEntries(vars) });
+}
+
+function show<T>({ json }: Flags, value: T, text: (value: T) => string): void {
+  if (json) printJson(value);
+  else print(text(value));
+}
+
+function warn({ json }: Flags, warnings: string[]): void {
+  if (!json) for (const warning of warnings) printError(warningText(warning));
+}
+
+async function change({ flags, signal }: Call, run: (target: Deployment, options: RunOptions) => Promise<RunResult>) {
+  const confirm = ({ deployment, steps }: Preview) => {
+    if (process.stdin.isTTY && process.stderr.isTTY)
+      return ask(`Run ${counted(steps.length, 'step')} on ${deployment}?`, signal);
+    throw new MusterError('refused', 'these steps need consent, and there is no terminal to ask on', 'Add --yes.');
+  };
+  const { acceptDataLoss, abandon, skipTerminate } = flags;
+  const { onEvent, close } = await showProgress(flags);
+  try {
+    await run(target(flags), {
+      acceptDataLoss,
+      abandon,
+      skipTerminate,
+      signal,
+      onEvent,
+      confirm: flags.yes ? undefined : confirm,
+    });
+  } finally {
+    close();
+  }
+}
+
+function pick<T>(from: Record<string, T>, key: string, kind: string, label: string): T {
+  if (Object.hasOwn(from, key)) return from[key] as T;
+  throw new MusterError('invalid', `there is no ${kind} "${key}"`, suggest(key, Object.keys(from), label));
+}
+
+export const verbs = {
+  async init({ flags }: Call) {
+    const file = await init(flags);
+    show(flags, { file }, () => `Wrote ${file}\nNext: muster plan, then muster apply.`);
+  },
+
+  async validate({ flags }: Call) {
+    const result = await target(flags).validate();
+    warn(flags, result.warnings);
+    const { deployment, nodes, members } = result;
+    show(flags, result, () => `${deployment} is valid: ${counted(nodes, 'node')}, ${counted(members, 'member')}.`);
+  },
+
+  async plan({ flags, signal }: Call) {
+    const preview = await target(flags).plan({ out: flags.out, takeOver: flags.takeOver, signal });
+    show(flags, preview, previewText);
+    warn(flags, preview.warnings);
+    if (flags.detailedExitcode && preview.steps.length > 0) process.exitCode = 2;
+  },
+
+  apply: (call: Call) =>
+    change(call, (target, options) =>
+      target.apply({ ...options, saved: call.operands[0], takeOver: call.flags.takeOver }),
+    ),
+  destroy: (call: Call) => change(call, (target, options) => target.destroy(options)),
+  repair: (call: Call) => change(call, (target, options) => target.repair(options)),
+  restart: (call: Call) =>
+    change(call, (target, options) => target.restart(call.operands[0] ?? '', { ...options, node: call.flags.node })),
+  replace: (call: Call) => change(call, (target, options) => target.replace(call.operands[0] ?? '', options)),
+
+  async resolve({ operands: [service = ''], flags }: Call) {
+    if (!flags.done && !flags.retry) throw new MusterError('invalid', 'say what became of it, with --done or --retry');
+    const outcome = flags.done ? 'done' : 'retry';
+    await target(flags).resolve(service, outcome);
+    show(flags, { service, outcome }, () => 'Recorded. "muster apply" goes on from here.');
+  },
+
+  async status({ flags, signal }: Call) {
+    const status = await target(flags).status({ signal });
+    show(flags, status, statusText);
+    if (!status.healthy) process.exitCode = 1;
+  },
+
+  async outputs({ operands: [service, key], flags }: Call) {
+    const all = await target(flags).outputs(flags);
+    if (service === undefined) return show(flags, all, outputsText);
+    const values = pick(all, service, 'service', 'Services');
+    if (key === undefined) return show(flags, { [service]: values }, outputsText);
+    show<Json>(flags, pick(values, key, 'output', 'Outputs'), (value) => valueText(key, value));
+  },
+
+  async logs({ operands: [service, node], flags, signal }: Call) {
+    const { lines, follow } = flags;
+    const closed = new AbortController();
+    process.stdout.once('error', () => closed.abort());
+    const options = {
+      service,
+      node: node ?? flags.node,
+      lines,
+      follow,
+      signal: AbortSignal.any([signal, closed.signal]),
+    };
+    for await (const entry of target(flags).logs(options)) {
+      const source = paint('dim', `${entry.service}/${entry.node} ${entry.program} |`);
+      print(flags.json ? JSON.stringify(entry) : `${source} ${plain(entry.line)}`);
+    }
+  },
+
+  history: async ({ flags }: Call) => show(flags, await target(flags).history(), historyText),
+  list: async ({ flags }: Call) => show(flags, await list(flags), listText),
+};
+
+export type Verb = keyof typeof verbs;

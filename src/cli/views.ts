@@ -1,0 +1,78 @@
+import type { DeploymentSummary, History, Json, Preview, Status } from '../../lib/index.js';
+import { formatDuration } from '../base/clock.ts';
+import { counted, paint, plain, table } from './terminal.ts';
+
+const titled = (titles: string[], rows: string[][]) => table([titles.map((title) => paint('dim', title)), ...rows]);
+
+const moment = (time: string | null) => time?.replace(/\.\d+Z$/, 'Z') ?? '';
+
+export const warningText = (warning: string): string => `${paint('yellow', 'warning:')} ${plain(warning)}`;
+
+export function previewText({ deployment, steps }: Preview): string {
+  if (steps.length === 0) return `${deployment}: no changes.`;
+  const rows = steps.map(({ action, service, node = '', detail, destructive }) => {
+    const what = service ? `${action} ${node}` : action;
+    return [service ?? node, destructive ? paint('red', what) : what, plain(detail) + (destructive ? '  (!)' : '')];
+  });
+  const destructive = steps.filter((step) => step.destructive).length;
+  return `${table(rows)}\n\n${deployment}: ${counted(steps.length, 'step')}${destructive ? `, ${destructive} destructive` : ''}.`;
+}
+
+export function statusText({ deployment, healthy, nodes, services }: Status): string {
+  const state = (word: string) => paint(['up', 'ready', 'started', 'none'].includes(word) ? 'green' : 'red', word);
+  const nodeRows = nodes.map((node) => [
+    node.name,
+    node.address ?? '',
+    state(node.state),
+    state(node.agent.state),
+    node.roles.join(','),
+    plain(node.detail ?? (node.outdated ? 'outdated' : '')),
+  ]);
+  const memberRows = services.flatMap(({ name, members }) =>
+    members.map((member) => {
+      const process = member.pid ? [String(member.pid), String(member.restarts)] : ['', ''];
+      return [name, member.node, state(member.state), ...process, plain(member.detail ?? '')];
+    }),
+  );
+  return [
+    titled(['NODE', 'ADDRESS', 'STATE', 'AGENT', 'ROLES'], nodeRows),
+    titled(['SERVICE', 'NODE', 'STATE', 'PID', 'RESTARTS'], memberRows),
+    healthy ? `${deployment} is healthy.` : `${deployment} is ${paint('red', 'not healthy')}.`,
+  ].join('\n\n');
+}
+
+/** As a reference would read it. */
+export function valueText(key: string, value: Json): string {
+  if (Array.isArray(value)) return value.map((item) => valueText(key, item)).join(',');
+  if (typeof value !== 'object' || value === null) return String(value ?? '');
+  return key === 'members' ? String(value.node) : JSON.stringify(value);
+}
+
+export function outputsText(outputs: Record<string, Record<string, Json>>): string {
+  const rows = Object.entries(outputs).flatMap(([service, values]) =>
+    Object.entries(values).map(([key, value]) => [`${service}.${plain(key)}`, plain(valueText(key, value))]),
+  );
+  return table(rows);
+}
+
+export function historyText({ machines, steps }: History): string {
+  const machineRows = machines.map(({ name, id, provider, address, launched, ended, abandoned }) => {
+    return [name, id, provider, address ?? '', moment(launched), moment(ended) + (abandoned ? ' (abandoned)' : '')];
+  });
+  const stepRows = steps.map(({ started, ended, verb, user, action, service, node, detail, outcome, error }) => {
+    const took = ended ? formatDuration(Date.parse(ended) - Date.parse(started)) : '';
+    return [moment(started), user, verb, action, service ?? '', node ?? '', outcome, took, plain(error ?? detail)];
+  });
+  return [
+    titled(['MACHINE', 'ID', 'PROVIDER', 'ADDRESS', 'LAUNCHED', 'ENDED'], machineRows),
+    titled(['STARTED', 'USER', 'VERB', 'STEP', 'SERVICE', 'NODE', 'OUTCOME', 'TOOK'], stepRows),
+  ].join('\n\n');
+}
+
+export function listText(deployments: DeploymentSummary[]): string {
+  if (deployments.length === 0) return 'No deployments.';
+  const rows = deployments.map(({ name, state, nodes, members, updated, file }) => {
+    return [name, state, String(nodes), String(members), moment(updated), file];
+  });
+  return titled(['NAME', 'STATE', 'NODES', 'MEMBERS', 'UPDATED', 'PLAN'], rows);
+}
