@@ -11,6 +11,9 @@ const BENCHMARKS = {
   plan,
   'boot-12': boot({ tierSizes: [4, 4, 4], rounds: 7 }),
   'boot-100': boot({ tierSizes: [34, 33, 33], rounds: 3 }),
+  // The key exchange that pyinfra ends up with, for everyone.
+  'boot-12-curve': boot({ tierSizes: [4, 4, 4], rounds: 7, keyExchange: 'curve25519-sha256' }),
+  'boot-100-curve': boot({ tierSizes: [34, 33, 33], rounds: 3, keyExchange: 'curve25519-sha256' }),
 };
 
 function refuse(problem) {

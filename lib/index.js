@@ -1,3 +1,3 @@
-import { load } from './bundle.js';
+import { load } from './load.cjs';
 
-export const { deployment, init, list, MusterError } = await load('api');
+export const { deployment, init, list, MusterError } = load('api');

@@ -1,4 +1,4 @@
-import { readdirSync, writeFileSync } from 'node:fs';
+import { appendFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { startLab } from '../../test/support/lab/index.ts';
 import { atLeast, atMost, over } from '../support/report.ts';
@@ -11,10 +11,10 @@ import { ssh } from './ssh.ts';
 const NO_OP_COMMANDS = { boot: 'true', ready: 'true' };
 
 /** Every host runs a boot command and then a ready command, and a tier starts once the tier before it is ready. */
-export const boot = ({ tierSizes, rounds }) => ({
-  title: `boot and ready on tiers of ${tierSizes.join(', ')} hosts, from cold connections`,
+export const boot = ({ tierSizes, rounds, keyExchange }) => ({
+  title: `boot and ready on tiers of ${tierSizes.join(', ')} hosts, from cold connections${keyExchange ? `, all on ${keyExchange}` : ''}`,
   rounds,
-  setUp: () => startTiers(tierSizes),
+  setUp: () => startTiers(tierSizes, keyExchange),
   tearDown: ({ lab }) => lab.stop(),
   contenders: Object.entries({ muster, ssh, ansible, pyinfra }).map(([tool, describe]) => ({
     name: tool,
@@ -28,9 +28,10 @@ export const boot = ({ tierSizes, rounds }) => ({
   ],
 });
 
-async function startTiers(tierSizes) {
+async function startTiers(tierSizes, keyExchange) {
   const names = tierSizes.map((size, tier) => Array.from({ length: size }, (_, index) => `t${tier + 1}-${index + 1}`));
   const lab = await startLab(names.flat());
+  if (keyExchange) appendFileSync(lab.sshConfig, `KexAlgorithms ${keyExchange}\n`);
   const tiers = names.map((hostNames, tier) => ({ name: `t${tier + 1}`, hosts: hostNames.map(lab.host) }));
   return { lab, tiers, hosts: tiers.flatMap((tier) => tier.hosts) };
 }

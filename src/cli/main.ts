@@ -1,12 +1,12 @@
 import { CommanderError } from 'commander';
-import { createProgram } from './program.ts';
+import { createProgram, type LoadVerbs } from './program.ts';
 
 /** Runs the command line, and sets the exit code. */
-export async function main(argv: string[]): Promise<void> {
+export async function main(argv: string[], loadVerbs: LoadVerbs): Promise<void> {
   // A reader that has had enough, such as head, must not stop a run halfway.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
   try {
-    await createProgram().parseAsync(argv, { from: 'user' });
+    await createProgram(loadVerbs).parseAsync(argv, { from: 'user' });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     process.exitCode = error.exitCode;

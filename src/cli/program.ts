@@ -4,6 +4,8 @@ import { Argument, Command, InvalidArgumentError, Option } from 'commander';
 import { installation } from '../base/installation.ts';
 import type { Verb } from './verbs.ts';
 
+export type LoadVerbs = () => typeof import('./run.ts');
+
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 const collectNames = (value: string, earlier: string[] = []) => [...earlier, ...value.split(',')];
 
@@ -17,7 +19,7 @@ Exit codes:
   0 done   1 failed, invalid or unhealthy   2 changes pending (plan --detailed-exitcode)
   3 refused as unsafe   4 locked by another run`;
 
-export function createProgram(): Command {
+export function createProgram(loadVerbs: LoadVerbs): Command {
   const program = new Command('muster')
     .description('Runs stateful clusters on plain Linux machines, from one plan file.')
     .version(installation.version)
@@ -40,7 +42,7 @@ export function createProgram(): Command {
       .helpGroup(group)
       .description(description)
       .action(async function (this: Command) {
-        await (await import('./run.ts')).run(name, this.args, this.optsWithGlobals());
+        await loadVerbs().run(name, this.args, this.optsWithGlobals());
       });
   const removing = (command: Command) =>
     command
@@ -89,12 +91,12 @@ export function createProgram(): Command {
     .helpGroup('Other:')
     .description('print a completion script for a shell')
     .addArgument(new Argument('<shell>').choices(['bash', 'zsh', 'fish']))
-    .action(async (shell) => console.log((await import('./completion.ts')).completionScript(shell)));
+    .action((shell) => console.log(loadVerbs().completionScript(shell)));
   program
     .command('__complete', { hidden: true })
     .argument('[words...]')
     .action(async (words) => {
-      for (const word of await (await import('./completion.ts')).complete(program, words)) console.log(word);
+      for (const word of await loadVerbs().complete(program, words)) console.log(word);
     });
   return program.commandsGroup('Other:').helpCommand(true);
 }

@@ -3,6 +3,8 @@ import { explain, MusterError, messageOf } from '../base/errors.ts';
 import { plain, print, printError } from './terminal.ts';
 import { type Flags, type Verb, verbs } from './verbs.ts';
 
+export { complete, completionScript } from './completion.ts';
+
 const EXIT_CODES: Record<ErrorCode, number> = { invalid: 1, failed: 1, interrupted: 1, refused: 3, locked: 4 };
 
 /** Runs a verb. The first interruption stops it in good order, and a second at once. */

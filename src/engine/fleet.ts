@@ -49,6 +49,6 @@ export class Fleet {
   async close(): Promise<void> {
     await Promise.allSettled(this.hosts.values());
     await Promise.all([...this.opened].map((host) => host.close()));
-    for (const provider of await Promise.all(this.providers.values())) provider.close();
+    await Promise.allSettled([...this.providers.values()].map(async (provider) => (await provider).close()));
   }
 }

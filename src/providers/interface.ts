@@ -21,7 +21,7 @@ export interface Provider {
   connect(node: NodeRecord, signal: AbortSignal): Promise<Host | undefined>;
   /** Resolves only once the machine is known to be gone. `connect` gives the run's connection to it. */
   destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void>;
-  close(): void;
+  close(): Promise<void>;
 }
 
 export interface ProviderContext {

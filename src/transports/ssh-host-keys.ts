@@ -1,46 +1,37 @@
 // A host key is checked against the user's own files at first contact, and from then on against a pin alone.
 // Muster never writes to those files: an entry there would outlive the machine, and bar its replacement.
 
-import { execFile } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
-import { promisify } from 'node:util';
-import { codeOf, MusterError } from '../base/errors.ts';
-import { resolvePath } from '../base/paths.ts';
-
-const run = promisify(execFile);
+import type { Transport } from './interface.ts';
+import { quoteAll } from './quote.ts';
 
 /** What the user's SSH configuration says about a host. */
 export interface HostSettings {
   hostname: string;
-  /** The names under which known_hosts may list it. */
-  knownAs: string[];
-  userFiles: string[];
-  globalFiles: string[];
+  knownHostsFiles: string[];
   isStrict: boolean;
 }
 
-export async function settingsOf(sshArguments: string[]): Promise<HostSettings> {
-  const { stdout } = await run('ssh', ['-G', ...sshArguments]).catch((error: { stderr: string }) => {
-    if (codeOf(error) === 'ENOENT') throw new MusterError('failed', 'there is no ssh on the PATH', 'Install OpenSSH.');
-    throw new MusterError('failed', `ssh: ${error.stderr.trim()}`);
-  });
-  const get = (key: string) => new RegExp(`^${key} (.*)$`, 'm').exec(stdout)?.[1];
+/** Asks through a local shell, which starts a process in a fraction of the time that Node takes. */
+export async function settingsOf(local: Transport, destination: string[]): Promise<HostSettings> {
+  const script = `command -v ssh >/dev/null || { echo 'there is no ssh on the PATH: install OpenSSH'; exit 1; }
+exec ssh -G -T ${quoteAll(destination)}`;
+  const printed = (await local.script(script)).toString();
+  const get = (key: string) => new RegExp(`^${key} (.*)$`, 'm').exec(printed)?.[1] ?? '';
   // ssh prints these unquoted, so only a space before the start of a path can be taken for a separator.
-  const files = (key: string) => (get(key) ?? 'none').split(/ (?=[/~.])/).filter((file) => file !== 'none');
-  const [hostname = '', port, alias] = [get('hostname'), get('port'), get('hostkeyalias')];
+  const files = get('userknownhostsfile').split(/ (?=[/~.])/);
   return {
-    hostname,
-    knownAs: alias ? [alias] : [...(port === '22' ? [] : [`[${hostname}]:${port}`]), hostname],
-    userFiles: files('userknownhostsfile'),
-    globalFiles: files('globalknownhostsfile'),
+    hostname: get('hostname'),
+    knownHostsFiles: files.filter((file) => file !== 'none' && file !== ''),
     isStrict: get('stricthostkeychecking') === 'true',
   };
 }
 
-/** Options that check a host by the user's files, and have ssh write a key that is not in them to `file`. */
+/** Options that check a host by the user's files, log the line that matched, and write a key that is new to `file`. */
 export const firstContactOptions = (settings: HostSettings, file: string, mayAccept: boolean): string[] => [
   `StrictHostKeyChecking=${mayAccept && !settings.isStrict ? 'accept-new' : 'yes'}`,
-  `UserKnownHostsFile=${[file, ...settings.userFiles].map((path) => JSON.stringify(path)).join(' ')}`,
+  `UserKnownHostsFile=${[file, ...settings.knownHostsFiles].map((path) => JSON.stringify(path)).join(' ')}`,
+  'LogLevel=DEBUG1',
 ];
 
 export const pinnedOptions = (file: string): string[] => [
@@ -48,24 +39,16 @@ export const pinnedOptions = (file: string): string[] => [
   `UserKnownHostsFile=${JSON.stringify(file)}`,
   'GlobalKnownHostsFile=/dev/null',
   'VerifyHostKeyDNS=no',
+  'LogLevel=ERROR',
 ];
 
-/** The known_hosts lines that let a first contact through. Empty if it was vouched for in another way, such as DNS. */
-export async function pinOf(settings: HostSettings, file: string): Promise<string> {
-  if (existsSync(file)) return forAnyName(readFileSync(file, 'utf8'));
-  const files = [...settings.userFiles, ...settings.globalFiles]
-    .map((path) => resolvePath('.', path))
-    .filter(existsSync);
-  for (const name of settings.knownAs) {
-    const lookUp = (path: string) => run('ssh-keygen', ['-F', name, '-f', path]).catch(() => ({ stdout: '' }));
-    const pin = forAnyName((await Promise.all(files.map(lookUp))).map(({ stdout }) => stdout).join('\n'));
-    if (pin) return pin;
-  }
-  return '';
-}
-
-/** A pin belongs to a machine, at whatever address it answers. */
-function forAnyName(knownHosts: string): string {
-  const entries = knownHosts.matchAll(/^(@\S+[ \t]+)?[^#@\s]\S*[ \t]+(\S+[ \t]+\S+)/gm);
-  return [...entries].map(([, marker = '', key]) => `${marker}* ${key}\n`).join('');
+/**
+ * The known_hosts line that let a first contact through, made to hold at any address. Empty if the host
+ * was vouched for in another way, such as DNS, which is then asked each time.
+ */
+export function pinOf(file: string, log: string): string {
+  const [, path = file, line = 1] = /^debug1: Found (?:CA )?key in (\/.*):(\d+)\r?$/m.exec(log) ?? [];
+  const entry = existsSync(path) ? readFileSync(path, 'utf8').split('\n')[Number(line) - 1] : undefined;
+  const [, marker = '', key] = /^\s*(@\S+\s+)?\S+\s+(\S+\s+\S+)/.exec(entry ?? '') ?? [];
+  return key ? `${marker}* ${key}\n` : '';
 }

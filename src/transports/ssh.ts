@@ -1,11 +1,12 @@
 import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Duplex } from 'node:stream';
 import pLimit from 'p-limit';
 import { within } from '../base/within.ts';
 import type { Transport } from './interface.ts';
+import { openLocal } from './local.ts';
 import { quoteAll } from './quote.ts';
 import { Shell } from './shell.ts';
 import { diagnoseSsh } from './ssh-errors.ts';
@@ -31,11 +32,11 @@ export interface SshConnection {
 
 /** Whatever the user's config says, a connection asks nothing, runs our command, and notices a dead host. */
 const FIXED_OPTIONS = [
+  'ControlMaster=yes',
+  'ControlPersist=no',
   'BatchMode=yes',
-  'LogLevel=ERROR',
   'RemoteCommand=none',
   'ClearAllForwardings=yes',
-  'ControlPersist=no',
   'UpdateHostKeys=no',
   'CheckHostIP=no',
   'NoHostAuthenticationForLocalhost=no',
@@ -51,27 +52,26 @@ const MOST_HANDSHAKES = 24;
 /** Opens connections with the system's OpenSSH, which brings the user's config, agent and certificates. */
 export class SshDialer {
   private readonly handshakes = pLimit(MOST_HANDSHAKES);
-  private folder: string | undefined;
+  private readonly env = { ...process.env, SSH_ASKPASS_REQUIRE: 'never' };
+  /** Not under TMPDIR, which may be too long for a socket's path. */
+  private readonly folder = mkdtempSync('/tmp/muster-');
+  private local: Transport | undefined;
 
   open(options: SshOptions, signal?: AbortSignal): Promise<SshConnection> {
     return this.handshakes(async () => {
       signal?.throwIfAborted();
-      // Not TMPDIR, which may be too long for a socket's path.
-      this.folder ??= mkdtempSync('/tmp/muster-');
       const socket = join(this.folder, randomUUID());
-      const keyFile = `${socket}.key`;
-      const destination = destinationOf(options);
-      const settings = options.pin ? undefined : await settingsOf(destination);
-      if (options.pin) writeFileSync(keyFile, options.pin);
-      const checks = settings
-        ? firstContactOptions(settings, keyFile, options.pin === undefined)
-        : pinnedOptions(keyFile);
-      const transport = openShell(options, socket, checks, settings ? undefined : keyFile);
+      const files = { socket, key: `${socket}.key`, log: `${socket}.log` };
+      const settings = options.pin ? undefined : await this.settingsOf(options);
+      if (options.pin) writeFileSync(files.key, options.pin);
+      const mayAccept = options.pin === undefined;
+      const checks = settings ? firstContactOptions(settings, files.key, mayAccept) : pinnedOptions(files.key);
+      const transport = this.openShell(options, files, checks);
       try {
         // The first script also swallows whatever the login printed.
         await within(transport.script(':'), LONGEST_LOGIN_MS, options.target, signal);
-        const pin = options.pin ?? (settings ? await pinOf(settings, keyFile) : '');
-        return { transport, pin, hostname: async () => (settings ?? (await settingsOf(destination))).hostname };
+        const pin = options.pin ?? pinOf(files.key, readFileSync(files.log, 'utf8'));
+        return { transport, pin, hostname: async () => (settings ?? (await this.settingsOf(options))).hostname };
       } catch (error) {
         await transport.close();
         throw error;
@@ -79,8 +79,40 @@ export class SshDialer {
     });
   }
 
-  close(): void {
-    if (this.folder) rmSync(this.folder, { recursive: true, force: true });
+  async close(): Promise<void> {
+    await this.local?.close();
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+
+  private settingsOf(options: SshOptions) {
+    this.local ??= openLocal(this.env);
+    return settingsOf(this.local, destinationOf(options));
+  }
+
+  private openShell(options: SshOptions, files: Record<'socket' | 'key' | 'log', string>, checks: string[]): Shell {
+    const ssh = (settings: string[], rest: string[], command: string[]) => {
+      const remote = `exec ${options.become ? 'sudo -n -H ' : ''}${quoteAll(command)}`;
+      const words = ['-T', '-S', files.socket, ...settings.flatMap((setting) => ['-o', setting]), ...rest, remote];
+      // Detached: Ctrl-C is Muster's to handle, and without a terminal a bastion's ssh cannot prompt either.
+      return spawn('ssh', words, { detached: true, env: this.env });
+    };
+    // A further session rides on the checked connection. Should that be gone, it must fail, not dial anew.
+    const session = (command: string[]) => ssh(['ProxyCommand=false'], ['-F', '/dev/null', 'host'], command);
+    return new Shell({
+      shell: ssh([...FIXED_OPTIONS, ...checks], ['-E', files.log, ...destinationOf(options)], ['sh']),
+      spawn: session,
+      dial(_, relay) {
+        const child = session(relay);
+        child.stderr.resume();
+        const stream = Duplex.from({ readable: child.stdout, writable: child.stdin });
+        child.on('error', (error) => stream.destroy(error));
+        return stream.once('close', () => child.kill());
+      },
+      diagnose(code, errors) {
+        const log = existsSync(files.log) ? readFileSync(files.log, 'utf8') : '';
+        return diagnoseSsh(options.target, code, { log, errors }, Boolean(options.pin));
+      },
+    });
   }
 }
 
@@ -88,29 +120,4 @@ function destinationOf({ target, config, key, jump }: SshOptions): string[] {
   const { user, host = '', port } = parseTarget(target) ?? {};
   const flags = Object.entries({ '-F': config, '-i': key, '-J': jump, '-l': user, '-p': port });
   return [...flags.flatMap(([flag, value]) => (value ? [flag, value] : [])), '--', host];
-}
-
-function openShell(options: SshOptions, socket: string, checks: string[], pinFile: string | undefined): Shell {
-  // Detached: Ctrl-C is Muster's to handle, and without a terminal a bastion's ssh cannot prompt either.
-  const spawnOptions = { detached: true, env: { ...process.env, SSH_ASKPASS_REQUIRE: 'never' } };
-  const ssh = (settings: string[], destination: string[], command: string[]) => {
-    const remote = `exec ${options.become ? 'sudo -n -H ' : ''}${quoteAll(command)}`;
-    const flags = settings.flatMap((setting) => ['-o', setting]);
-    return spawn('ssh', ['-T', '-S', socket, ...flags, ...destination, remote], spawnOptions);
-  };
-  // A further session rides on the checked connection. Should that be gone, it must fail, not dial anew.
-  const session = (command: string[]) =>
-    ssh(['ProxyCommand=false', 'BatchMode=yes'], ['-F', '/dev/null', 'host'], command);
-  return new Shell({
-    shell: ssh(['ControlMaster=yes', ...FIXED_OPTIONS, ...checks], destinationOf(options), ['sh']),
-    spawn: session,
-    dial(_, relay) {
-      const child = session(relay);
-      child.stderr.resume();
-      const stream = Duplex.from({ readable: child.stdout, writable: child.stdin });
-      child.on('error', (error) => stream.destroy(error));
-      return stream.once('close', () => child.kill());
-    },
-    diagnose: (code, errors) => diagnoseSsh(options.target, code, errors, pinFile),
-  });
 }

@@ -37,7 +37,7 @@ export class LocalProvider implements Provider {
     this.taken?.delete(node.address);
   }
 
-  close(): void {}
+  async close(): Promise<void> {}
 
   /** Drawn from the deployment's id, so that deployments keep apart, and from the name, so that a replacement keeps it. */
   private freeAddress({ spec }: NodeRecord, taken: Set<string | undefined>): string {

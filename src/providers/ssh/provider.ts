@@ -38,8 +38,8 @@ export class SshProvider implements Provider {
     await (await connect())?.release(signal);
   }
 
-  close(): void {
-    this.dialer.close();
+  close(): Promise<void> {
+    return this.dialer.close();
   }
 
   private async open({ id, spec, handle, root }: NodeRecord, signal: AbortSignal) {

@@ -1,0 +1,56 @@
+const { mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync } = require('node:fs');
+const { dirname, join } = require('node:path');
+
+const ENTRY_POINTS = {
+  cli: 'src/cli/main.ts',
+  verbs: 'src/cli/run.ts',
+  api: 'src/api/index.ts',
+  agent: 'src/agent/main.ts',
+};
+const KEPT_MS = 30 * 86_400_000;
+
+/** Bundles the sources under `root` into `folder`. Each bundle appears whole or not at all. */
+function build(root, folder) {
+  const cache = dirname(folder);
+  let esbuild;
+  let draft;
+  try {
+    esbuild = require('esbuild');
+  } catch {
+    throw new Error(`Muster's packages are not installed. Run "npm ci" in ${root}`);
+  }
+  try {
+    mkdirSync(cache, { recursive: true, mode: 0o700 });
+    draft = mkdtempSync(`${folder}.`);
+  } catch (error) {
+    throw new Error(`cannot write to ${cache} (${error.code}). Set XDG_CACHE_HOME to a folder of your own.`);
+  }
+  const installation = { version: require('../package.json').version, root, agentFile: join(folder, 'agent.cjs') };
+  esbuild.buildSync({
+    absWorkingDir: root,
+    entryPoints: ENTRY_POINTS,
+    outdir: draft,
+    outExtension: { '.js': '.cjs' },
+    bundle: true,
+    platform: 'node',
+    target: 'node20',
+    // SQLite's addon is loaded from the installation.
+    external: ['better-sqlite3'],
+    define: { MUSTER_INSTALLATION: JSON.stringify(installation) },
+    logLevel: 'silent',
+  });
+  // Another process may be doing the same, with the same result. The agent goes first, as the others use it.
+  mkdirSync(folder, { recursive: true });
+  for (const name of readdirSync(draft).sort()) renameSync(join(draft, name), join(folder, name));
+  rmSync(draft, { recursive: true });
+  forgetOldBundles(cache);
+}
+
+function forgetOldBundles(cache) {
+  for (const name of readdirSync(cache)) {
+    const madeMs = statSync(join(cache, name), { throwIfNoEntry: false })?.mtimeMs ?? Date.now();
+    if (Date.now() - madeMs > KEPT_MS) rmSync(join(cache, name), { recursive: true, force: true });
+  }
+}
+
+module.exports = { build };
