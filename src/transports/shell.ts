@@ -112,6 +112,8 @@ export class Shell implements Transport {
   async close(): Promise<void> {
     const { shell } = this.link;
     shell.stdin.end();
+    // With nothing to stop over there, a goodbye would only cost a round trip.
+    if (this.jobs.size === 0 && this.scripts.length === 0) shell.kill();
     await within(this.exited, CLOSE_GRACE_MS, 'the shell').catch(() => {
       shell.kill();
       for (const stream of shell.stdio) stream?.destroy();
