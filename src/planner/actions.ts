@@ -41,7 +41,8 @@ export function decide(facts: MemberFacts): Decision {
   const reload = canReload && hasNewTemplates && !boot && !start;
   const stop = !commands.run && record?.isSupervised === true;
 
-  const treated = boot || start || reload || stop || runsOnce ? undefined : ailment;
+  // A change is itself the first thing to try. A start that is only being resumed is not a change.
+  const treated = boot || reload || stop || runsOnce || (start && changed.length > 0) ? undefined : ailment;
   const isRebuilt = treated?.kind === 'broken' || (treated?.kind === 'down' && !commands.run);
   if (isRebuilt) boot = Boolean(commands.boot);
   if (isRebuilt || treated?.kind === 'down') start = Boolean(commands.run);

@@ -1,0 +1,153 @@
+import { Unreachable } from '../../src/base/errors.ts';
+
+const WARM_UP_MS = 400;
+
+/**
+ * Machines that exist apart from any run. Their programs are the words of `command`: `fail` fails,
+ * and `ready` succeeds once the member has booted and its process has warmed up.
+ */
+export class Cloud {
+  /** By node id. */
+  machines = new Map();
+  /** Everything that was done, in order: `{ what, node, service }`. */
+  log = [];
+  /** Called after each entry of the log. */
+  watchers = [];
+  addresses = 0;
+
+  constructor(clock) {
+    this.clock = clock;
+  }
+
+  note(what, node, service, more) {
+    const entry = { what, node, service, ...more };
+    this.log.push(entry);
+    for (const watch of this.watchers) watch(entry, this);
+  }
+
+  machineNamed(name) {
+    return [...this.machines.values()].find((machine) => machine.name === name);
+  }
+
+  membersOf(service) {
+    return [...this.machines.values()].flatMap(({ members }) => members.get(service) ?? []);
+  }
+
+  isServing(member) {
+    const { process } = member;
+    return (
+      member.isBooted && process !== undefined && !process.isBad && this.clock.now() >= process.startedMs + WARM_UP_MS
+    );
+  }
+
+  /** `effect(act)` is how a run acts on the world: it takes time, and the run may die on either side of it. */
+  provider(effect) {
+    const hostOf = (node) => this.machines.has(node.id) && this.host(this.machines.get(node.id), effect);
+    return {
+      launch: (node) =>
+        effect(() => {
+          const { name } = node.spec;
+          if (!this.machines.has(node.id)) {
+            const address = `10.0.0.${++this.addresses}`;
+            this.machines.set(node.id, { name, address, members: new Map(), agent: 'none', isCutOff: false });
+            this.note('launch', name);
+          }
+          return { host: hostOf(node), address: this.machines.get(node.id).address, root: '/muster' };
+        }),
+      connect: async (node) => hostOf(node) || undefined,
+      destroy: (node) =>
+        effect(() => {
+          if (this.machines.get(node.id)?.isCutOff) throw new Unreachable('transient', 'the cloud is down');
+          if (this.machines.delete(node.id)) this.note('destroy', node.spec.name);
+        }),
+      close: async () => {},
+    };
+  }
+
+  host(machine, effect) {
+    const { name: node, members } = machine;
+    const reach = () => {
+      if (machine.isCutOff) throw new Unreachable('transient', `${node} does not answer`);
+    };
+    const act = (change) => effect(() => change(reach()));
+    const agent = () => {
+      reach();
+      if (machine.agent !== 'running') throw new Unreachable('transient', 'the agent is not running');
+      const stateOf = ({ process }) => {
+        const uptimeMs = process ? this.clock.now() - process.startedMs : 0;
+        return { pid: process?.pid ?? null, uptimeMs, restarts: 0, crashes: 0 };
+      };
+      const assigned = [...members].filter(([, member]) => member.version);
+      return {
+        pid: 1,
+        isCurrent: true,
+        processes: new Map(assigned.map(([service, member]) => [service, stateOf(member)])),
+      };
+    };
+    return {
+      isOpen: true,
+      close: async () => {},
+      agent: async () => agent(),
+      readLog: async () => ({ chunks: [], offset: 0 }),
+      async inspect(hasAgent) {
+        reach();
+        return hasAgent ? { state: 'up', agent: machine.agent === 'running' ? agent() : 'stopped' } : { state: 'up' };
+      },
+      installAgent: () => act(() => void Object.assign(machine, { agent: 'running' })),
+      removeAgent: () => act(() => void Object.assign(machine, { agent: 'none' })),
+      stage: ({ service }, files, obsolete) =>
+        act(() => {
+          const member = members.get(service) ?? {
+            node,
+            service,
+            address: machine.address,
+            files: new Map(),
+            isBooted: false,
+          };
+          members.set(service, member);
+          for (const path of obsolete) member.files.delete(path);
+          for (const { path, content } of files) member.files.set(path, content.toString());
+        }),
+      run: ({ service }, program) => act(() => this.run(members.get(service), program)),
+      start: ({ id, service }, { command, env, generation }) =>
+        act(() => {
+          agent();
+          const member = members.get(service);
+          if (member.process && member.version === `${id} ${generation}`) return;
+          member.version = `${id} ${generation}`;
+          const config = new Map(member.files);
+          member.process = {
+            pid: this.log.length + 2,
+            startedMs: this.clock.now(),
+            isBad: command === 'fail',
+            env,
+            config,
+          };
+          this.note('start', node, service);
+        }),
+      stop: ({ service }) =>
+        act(() => {
+          agent();
+          const member = members.get(service);
+          if (!member?.version) return;
+          Object.assign(member, { version: undefined, process: undefined });
+          this.note('stop', node, service);
+        }),
+      remove: ({ service }) => act(() => void (members.delete(service) && this.note('remove', node, service))),
+    };
+  }
+
+  run(member, { name, command, env }) {
+    const result = (isSuccess, outputs = {}) => ({
+      exit: isSuccess ? 0 : 1,
+      outputs: Buffer.from(JSON.stringify(outputs)),
+    });
+    if (command === 'fail') return result(false);
+    if (name === 'ready') return result(this.isServing(member));
+    if (name === 'boot') Object.assign(member, { isBooted: true, bootedWith: env });
+    if (name === 'terminate') member.isBooted = false;
+    if (name === 'reload' && member.process) member.process.config = new Map(member.files);
+    this.note(name, member.node, member.service, { env });
+    return result(true, env.PUBLISH ? { value: env.PUBLISH } : {});
+  }
+}

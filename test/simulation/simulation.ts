@@ -1,0 +1,106 @@
+import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../../src/engine/intents.ts';
+import { Ledger } from '../../src/engine/ledger.ts';
+import { look, operate } from '../../src/engine/operation.ts';
+import { SqliteStore } from '../../src/store/sqlite.ts';
+import { SimulatedClock, seededRandom } from './clock.ts';
+import { Cloud } from './cloud.ts';
+
+const NAME = 'shop';
+const never = new Promise(() => {});
+
+export const CRASHED = Symbol('crashed');
+
+const applying = ({ plan, blobs, text, content }) => ({
+  plan,
+  source: { origin: { path: '/muster.yaml', text, content, overrides: {} }, blobs, warnings: [] },
+});
+
+/** What each verb asks of the engine. */
+export const intents = {
+  apply: (loaded) => async () => applying(loaded),
+  repair: () => toRepair,
+  restart: (service) => (ledger) => toRestart(ledger, service),
+  replace: (node) => (ledger) => toReplace(ledger, node),
+  destroy: () => toDestroy,
+};
+
+/** The real engine, planner and SQLite store, on a simulated clock and cloud. A seed replays it exactly. */
+export class Simulation {
+  clock = new SimulatedClock();
+  cloud = new Cloud(this.clock);
+  runs = 0;
+  ids = 0;
+  /** How many points of failure the last run passed: one before each effect, and one after. */
+  points = 0;
+
+  /** `plant` may wrap the `store` and the `provider`, to put a bug into them. */
+  static async start(seed, plant = {}) {
+    const simulation = new Simulation();
+    const store = await SqliteStore.open(':memory:', simulation.clock);
+    return Object.assign(simulation, { random: seededRandom(seed), plant, store });
+  }
+
+  ledger() {
+    return Ledger.open(this.store, NAME);
+  }
+
+  /** Runs a verb. It gives CRASHED if the run came to the point `crashAt`, from which none of its calls return. */
+  run(verb, argument, { crashAt, ...options } = {}) {
+    const intend = intents[verb](argument);
+    return this.inProcess(crashAt, (world, ledger) =>
+      operate(world, ledger, { ...options, verb, intend: () => intend(ledger) }),
+    );
+  }
+
+  look(intend, goal) {
+    return this.inProcess(undefined, async (world, ledger) =>
+      look(world, ledger, { ...(await intend(ledger)), ...goal }),
+    );
+  }
+
+  resolve(service, outcome) {
+    return this.inProcess(undefined, (world, ledger) => resolveOnce(world, ledger, service, outcome));
+  }
+
+  async inProcess(crashAt, work) {
+    const { clock, cloud, random, plant, store } = this;
+    const pid = ++this.runs;
+    this.points = 0;
+    let isDead = false;
+    let die;
+    const crashed = new Promise((resolve) => {
+      die = () => resolve(CRASHED);
+    });
+    const point = () => {
+      isDead ||= this.points++ === crashAt;
+      if (isDead) die();
+      return isDead ? never : undefined;
+    };
+    const effect = async (act, longestMs = 100) => {
+      await clock.sleep(random() * longestMs);
+      await point();
+      const result = await act();
+      await point();
+      await clock.sleep(random() * longestMs);
+      return isDead ? never : result;
+    };
+    const provider = cloud.provider(effect);
+    const world = {
+      clock: {
+        now: () => clock.now(),
+        sleep: (...given) => clock.sleep(...given).then(() => (isDead ? never : undefined)),
+      },
+      newId: () => `id${++this.ids}`,
+      actor: { pid, startTicks: '', scope: '', user: 'operator', host: 'laptop' },
+      hasDied: (actor) => actor.pid < pid,
+      provider: async () => plant.provider?.(provider, this) ?? provider,
+    };
+    const mortal = {
+      get: (key) => store.get(key),
+      list: (prefix) => store.list(prefix),
+      lease: (durationMs) => store.lease(durationMs),
+      transact: (transaction) => effect(() => store.transact(plant.transaction?.(transaction) ?? transaction), 2),
+    };
+    return clock.drive(Promise.race([crashed, work(world, await Ledger.open(mortal, NAME))]));
+  }
+}
