@@ -15,10 +15,13 @@ export type Self = Record<(typeof SELF_FIELDS)[number], string>;
 export const BUILT_IN_OUTPUTS: readonly string[] = ['addresses', 'members'];
 
 /** A value that is not known until machines run. */
-export interface Reference {
+export interface Read {
   /** `self`, or a service. */
   source: string;
   path: string[];
+}
+
+export interface Reference extends Read {
   /** File, line and column. */
   where: string;
 }
@@ -54,16 +57,14 @@ export interface Template {
   /** Its file, as the plan names it. */
   origin: string;
   text: string;
-  /** Whether it reads `self`, and so differs from member to member. */
-  usesSelf: boolean;
+  /** What it reads of `self` and of services. */
+  reads: Read[];
 }
 
 export interface Service {
   name: string;
   nodes: string[];
   needs: string[];
-  /** The services whose outputs it reads, and whether it reads more of them than their addresses. */
-  reads: Record<string, 'addresses' | 'outputs'>;
   datastore: boolean;
   commands: Partial<Record<ProgramName, string>>;
   onceKey: string;

@@ -68,6 +68,15 @@ export class References {
     return value;
   }
 
+  /** Checks what a template reads of `vars`. Liquid itself answers for `size`, `first` and `last`. */
+  checkVar(path: string[], position: Position): void {
+    const end = path.findIndex((key, index) => index > 0 && /^(size|first|last|-\d+)$/.test(key));
+    const [name, ...rest] = end < 0 ? path : path.slice(0, end);
+    if (name === undefined) for (const each of this.varNames) this.usedVars.add(each);
+    // A template may test for an empty var.
+    else if (dig(this.variable(name), rest) !== null) this.lookUp('vars', [name, ...rest], false, () => position);
+  }
+
   /** Expands every string in a value. A string that is just one var takes that var's type. */
   expand(value: unknown, path: Path): unknown {
     if (Array.isArray(value)) return value.map((item, index) => this.expand(item, [...path, index]));

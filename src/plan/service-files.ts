@@ -51,7 +51,7 @@ export class ServiceFiles {
     this.rendered.add(path);
     try {
       const text = readText(resolvePath(this.source.folder, origin), `template ${origin}`);
-      this.templates.push({ path, origin, text, usesSelf: false });
+      this.templates.push({ path, origin, text, reads: [] });
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
       this.checker.fault(at, error.message);

@@ -70,7 +70,6 @@ export function readServices(context: ServiceContext): Service[] {
 class ServiceReader {
   /** What the service needs, and where it first says so. */
   readonly needs = new Map<string, Position>();
-  private readonly reads = new Map<string, 'addresses' | 'outputs'>();
   private readonly context: ServiceContext;
   private readonly checker: Checker;
   private readonly name: string;
@@ -105,7 +104,6 @@ class ServiceReader {
       name: this.name,
       nodes: this.nodes(settings.role),
       needs: [...this.needs.keys()],
-      reads: Object.fromEntries(this.reads),
       datastore: settings.datastore ?? false,
       commands,
       onceKey: (typeof settings.once === 'object' && settings.once.key) || '',
@@ -186,16 +184,17 @@ class ServiceReader {
   }
 
   private checkTemplate(template: Template): void {
-    const { references } = this.context;
     try {
-      for (const { path, ...place } of variablesOf(template)) {
-        const [source = '', key] = path;
+      for (const {
+        path: [source = '', ...path],
+        ...place
+      } of variablesOf(template)) {
         const position = { file: template.origin, ...place };
-        if (source === 'self') template.usesSelf = true;
-        if (source !== 'vars') this.checkReference(source, path.slice(1), position);
-        else if (key === undefined) for (const name of references.varNames) references.usedVars.add(name);
-        else if (references.varNames.includes(key)) references.usedVars.add(key);
-        else this.checker.problems.add(position, `there is no var "${key}"`, suggest(key, references.varNames, 'Vars'));
+        if (source === 'vars') this.context.references.checkVar(path, position);
+        else {
+          this.checkReference(source, path, position);
+          template.reads.push({ source, path });
+        }
       }
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
@@ -210,7 +209,6 @@ class ServiceReader {
       problems.add(position, `self has no "${key}"`, suggest(key, SELF_FIELDS, 'Fields'));
       return;
     }
-    if (this.reads.get(source) !== 'outputs') this.reads.set(source, key === 'addresses' ? 'addresses' : 'outputs');
     // A service may know where its own members are, as that does not wait for any of them to boot.
     if (source === this.name && key === 'addresses') return;
     if (!this.need(source, position, 'refers to') || key === undefined || BUILT_IN_OUTPUTS.includes(key)) return;

@@ -7,7 +7,7 @@ import type { Action } from './steps.ts';
 export interface MemberFacts {
   service: Service;
   record?: MemberRecord;
-  /** Absent while they are not known, in which case anything may turn out to have changed. */
+  /** Absent until its machine is up, in which case anything may turn out to have changed. */
   inputs?: MemberInputs;
   ailment?: Ailment;
   /** Its agent says that the process is not running. */
@@ -67,10 +67,12 @@ export function decide(facts: MemberFacts): Decision {
   };
 }
 
-function reasonFor({ record, inputs, isRestartAsked, runsOnce }: MemberFacts, changed: string[]): string {
+function reasonFor({ record, inputs, isRestartAsked, runsOnce }: MemberFacts, changed: (keyof InputDigests)[]): string {
   if (!record) return '';
-  if (!inputs) return 'if what it reads changes';
-  if (record.staged && changed.length > 0) return `${changed.join(', ')} changed`;
+  if (!inputs) return 'if its address changes';
+  const certain = changed.filter((kind) => !inputs.unknown.includes(kind));
+  if (record.staged && certain.length > 0) return `${certain.join(', ')} changed`;
+  if (inputs.unknown.length > 0) return `if what it reads in its ${inputs.unknown.join(' and ')} changes`;
   if (isRestartAsked) return 'asked for';
   return runsOnce && record.phase === 'serving' ? 'its key changed' : 'an earlier run did not finish';
 }

@@ -2,7 +2,7 @@ import type { Json } from '../../lib/index.js';
 import { digest, digestBytes } from '../base/digest.ts';
 import { MusterError } from '../base/errors.ts';
 import { suggest } from '../base/suggest.ts';
-import { asText, dig, type ProgramName, type Self, type Service, type Template, type Text } from '../plan/model.ts';
+import { asText, dig, type ProgramName, type Read, type Self, type Service, type Text } from '../plan/model.ts';
 import { render } from '../plan/templates.ts';
 import type { InputDigests, Setup, WorkDigests } from './records.ts';
 
@@ -14,6 +14,8 @@ interface Piece {
 
 /** A service with everything filled in for one member. */
 export interface MemberInputs {
+  /** The kinds of input that read something which is not known yet. */
+  unknown: (keyof InputDigests)[];
   setup: Setup;
   templates: Piece[];
   /** Values of `env` that are marked as secret. */
@@ -25,17 +27,26 @@ export interface MemberInputs {
 /** `vars`, and the outputs of services. */
 export type Scope = Record<string, Record<string, Json>>;
 
+/** A scope that holds what is read, or undefined while any of that is unknown. */
+export type LookUp = (reads: Read[]) => Scope | undefined;
+
+/** Its digest equals no recorded one, so whatever depends on it is taken to change. */
+const UNKNOWN: Piece = { name: '', text: '', digest: 'unknown' };
+
 /**
  * Prepares to fill in a service's members. What does not depend on the member is done once: a list of
  * thousands of addresses is not rendered again for each of thousands of members. Throws if a
  * reference or template names an output that was not written.
  */
-export function inputsOf(service: Service, scope: Scope): (self: Self) => MemberInputs {
+export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => MemberInputs {
   const { commands, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs, files } = service;
-  const usesSelf = (text: Text) => text.some((part) => typeof part !== 'string' && part.source === 'self');
-  const env = service.env.map(([name, { text }]) => piece(name, usesSelf(text), scope, (all) => fill(text, all)));
-  const template = (each: Template) => piece(each.path, each.usesSelf, scope, (all) => render(each, all));
-  const templates = service.templates.map(template);
+  const env = service.env.map(([name, { text }]) => {
+    const reads = text.filter((part) => typeof part !== 'string');
+    return piece(name, reads, lookUp, (scope) => fill(text, scope));
+  });
+  const templates = service.templates.map((each) =>
+    piece(each.path, each.reads, lookUp, (scope) => render(each, scope)),
+  );
   const settings = { needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs };
   const contents = (used: Service['files']) => used.map((file) => [file.path, file.digest, file.mode]);
   const shared = { files: digest(contents(files)), commands: digest(commands), settings: digest(settings) };
@@ -48,6 +59,10 @@ export function inputsOf(service: Service, scope: Scope): (self: Self) => Member
     const rendered = templates.map((value) => value(self));
     const digests = { env: digestAll(values, self.address), templates: digestAll(rendered), ...shared };
     return {
+      unknown: [
+        ...(values.includes(UNKNOWN) ? ['env' as const] : []),
+        ...(rendered.includes(UNKNOWN) ? ['templates' as const] : []),
+      ],
       setup: { ...settings, commands, env: Object.fromEntries(values.map(({ name, text }) => [name, text])) },
       templates: rendered,
       secrets: values.filter((_, index) => service.env[index]?.[1].secret).map(({ text }) => text),
@@ -62,9 +77,12 @@ export function inputsOf(service: Service, scope: Scope): (self: Self) => Member
   };
 }
 
-function piece(name: string, usesSelf: boolean, scope: Scope, make: (scope: Scope) => string): (self: Self) => Piece {
+function piece(name: string, reads: Read[], lookUp: LookUp, make: (scope: Scope) => string): (self: Self) => Piece {
+  const others = reads.filter(({ source }) => source !== 'self');
+  const scope = lookUp(others);
+  if (!scope) return () => UNKNOWN;
   const from = (text: string) => ({ name, text, digest: digestBytes(text) });
-  if (usesSelf) return (self) => from(make({ ...scope, self }));
+  if (others.length < reads.length) return (self) => from(make({ ...scope, self }));
   const shared = from(make(scope));
   return () => shared;
 }

@@ -1,5 +1,5 @@
 import { MusterError } from '../base/errors.ts';
-import type { Service } from '../plan/model.ts';
+import type { Read, Service } from '../plan/model.ts';
 import { type Decision, decide } from './actions.ts';
 import { inputsOf, type MemberInputs, type Scope } from './inputs.ts';
 import type { Fate } from './nodes.ts';
@@ -64,7 +64,7 @@ export class MemberPlanner {
   private memberSteps(service: Service, needs: string[], onceNode: string | undefined): Step[] {
     const { plan, observed, goal } = this.situation;
     const { name } = service;
-    const fillIn = this.isReadable(service) ? inputsOf(service, this.scopeOf(service)) : undefined;
+    const fillIn = inputsOf(service, (reads) => this.lookUp(reads));
     const steps: Step[] = [];
     let turn = gate.weakened(name);
     for (const node of service.nodes) {
@@ -73,7 +73,7 @@ export class MemberPlanner {
       const record = this.recordOf(service, node);
       const [address, data] = [machine?.address ?? '', dataFolder(machine?.root ?? '', name)];
       const self = { address, node, service: name, deployment: plan.name, zone: spec?.zone ?? '', data };
-      const inputs = isSettled ? fillIn?.(self) : undefined;
+      const inputs = isSettled ? fillIn(self) : undefined;
       const agent = agentOf(seen);
       const ailment = record && observed.ailments.get(key);
       const isStopped = Boolean(ailment && record.isSupervised && agent && !agent.processes.get(name)?.pid);
@@ -91,7 +91,9 @@ export class MemberPlanner {
 
       const step = memberStep(service, node, record, inputs, decision, isRestartAsked);
       step.after.push(...needs);
-      const isServing = record?.phase === 'serving' && record.done.ready !== undefined && !ailment;
+      // A member whose agent is down most likely serves all the same.
+      const isAiling = ailment !== undefined && (ailment.kind !== 'unsure' || decision.ailment !== undefined);
+      const isServing = record?.phase === 'serving' && record.done.ready !== undefined && !isAiling;
       if (node === onceNode) step.holds.push(gate.once(name), gate.weakened(name));
       else if (!isServing) step.holds.push(gate.weakened(name));
       else if (decision.actions.includes('ready')) {
@@ -111,18 +113,14 @@ export class MemberPlanner {
     return record?.phase === 'removing' || this.fates.get(node)?.ending ? undefined : record;
   }
 
-  private isReadable({ reads }: Service): boolean {
-    const known = { addresses: this.knownAddresses, outputs: this.knownOutputs };
-    return Object.entries(reads).every(([other, what]) => known[what].has(other));
-  }
-
-  private scopeOf({ reads }: Service): Scope {
+  private lookUp(reads: Read[]): Scope | undefined {
     const { plan, records } = this.situation;
     const scope: Scope = { vars: plan.vars };
-    for (const name of Object.keys(reads)) {
-      const outputs = this.outputs.get(name) ?? outputsOf(this.services.get(name) as Service, records);
-      this.outputs.set(name, outputs);
-      scope[name] = outputs;
+    for (const { source, path } of reads) {
+      if (!(path[0] === 'addresses' ? this.knownAddresses : this.knownOutputs).has(source)) return undefined;
+      const outputs = this.outputs.get(source) ?? outputsOf(this.services.get(source) as Service, records);
+      this.outputs.set(source, outputs);
+      scope[source] = outputs;
     }
     return scope;
   }
@@ -145,6 +143,7 @@ function memberStep(
   let action = record?.phase === 'serving' || record?.phase === 'terminating' ? 'update' : 'create';
   if (ailment) action = 'repair';
   else if (isRestartAsked) action = 'restart';
+  const known = inputs?.unknown.length === 0 ? inputs : undefined;
   const needsAgent = commands.run || record?.isSupervised;
   return makeStep({
     id: stepId.member(name, node),
@@ -152,8 +151,8 @@ function memberStep(
     service: name,
     node,
     detail: [words.join(', '), reason && `(${reason})`].filter(Boolean).join(' '),
-    tentative: record !== undefined && !inputs,
-    work: { kind: 'member', service, node, actions, inputs, isRestart, ailment },
+    tentative: record !== undefined && !known,
+    work: { kind: 'member', service, node, actions, inputs: known, isRestart, ailment },
     holds: [gate.service(name), ...(actions.includes('stop') ? [gate.occupied(node)] : [])],
     after: [
       stepId.launch(node),

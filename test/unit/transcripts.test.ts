@@ -1,0 +1,90 @@
+// Each file in transcripts/ is a plan, a line of dashes, and commands with what they print.
+// `npx vitest run --project unit -u` writes the output of a new one.
+//
+//   > apply K=V …        applies the plan in the simulation, and prints only a failure
+//   > plan K=V …         prints the steps, a blank line between those that wait for each other
+//   > repair | destroy | restart SERVICE | replace NODE       print their steps likewise
+//   > edit OLD => NEW    changes the text of the plan; \n is a line end
+//   > file PATH TEXT     writes a file beside the plan
+//   > lose NODE | cut NODE | kill-agent NODE | kill SERVICE NODE | spoil SERVICE NODE
+
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { typed } from '../../src/base/typed.ts';
+import { table } from '../../src/cli/terminal.ts';
+import { refusalOf } from '../../src/planner/guards.ts';
+import { planSteps } from '../../src/planner/index.ts';
+import { intents, Simulation } from '../simulation/simulation.ts';
+import { ROOT } from '../support/folders.ts';
+import { load } from '../support/plans.ts';
+
+const FOLDER = join(ROOT, 'test/unit/transcripts');
+
+function inWaves(steps) {
+  if (steps.length === 0) return [];
+  const held = new Set(steps.flatMap(({ holds }) => holds));
+  const wave = steps.filter(({ after }) => !after.some((gate) => held.has(gate)));
+  expect(wave).not.toEqual([]);
+  const rows = wave.map((step) => [
+    step.service ?? '',
+    step.action,
+    step.node ?? '',
+    step.detail + (step.destructive ? ' (!)' : ''),
+  ]);
+  return [...rows, [], ...inWaves(steps.filter((step) => !wave.includes(step)))];
+}
+
+async function play(planText, commands) {
+  const simulation = await Simulation.start(0);
+  const { cloud } = simulation;
+  const files = {};
+  let text = planText;
+  const loaded = (pairs) => {
+    const overrides = Object.fromEntries(
+      pairs.map((pair) => pair.split('=')).map(([key, value]) => [key, typed(value)]),
+    );
+    return load(text, { files, overrides });
+  };
+  const show = async (verb, argument) => {
+    const intend = intents[verb](argument);
+    const { situation, preview } = await simulation.look(intend);
+    const goal = { ...situation.goal, ...(await intend(await simulation.ledger())).goal };
+    const steps = planSteps({ ...situation, goal });
+    const refusal = goal.isTeardown ? undefined : refusalOf(steps, { dataLoss: new Set() });
+    const notes = [...preview.warnings, ...(refusal ? [`refused: ${refusal.message}`] : [])];
+    return [table(inWaves(steps)).trimEnd() || 'no steps', ...notes].join('\n');
+  };
+  const member = (service, node) => cloud.machineNamed(node).members.get(service);
+  const verbs = {
+    apply: (...pairs) => simulation.run('apply', loaded(pairs)).catch((error) => error.message),
+    plan: (...pairs) => show('apply', loaded(pairs)),
+    ...Object.fromEntries(
+      ['repair', 'destroy', 'restart', 'replace'].map((verb) => [verb, (name) => show(verb, name)]),
+    ),
+    edit(...words) {
+      const [old, changed] = words.join(' ').replaceAll('\\n', '\n').split(/ => ?/);
+      expect(text).toContain(old);
+      text = text.replace(old, () => changed);
+    },
+    file: (path, ...words) => Object.assign(files, { [path]: words.join(' ') }),
+    lose: (node) => cloud.machines.delete([...cloud.machines].find(([, { name }]) => name === node)[0]),
+    cut: (node) => Object.assign(cloud.machineNamed(node), { isCutOff: true }),
+    'kill-agent': (node) => Object.assign(cloud.machineNamed(node), { agent: 'stopped' }),
+    kill: (service, node) => Object.assign(member(service, node), { process: undefined }),
+    spoil: (service, node) => Object.assign(member(service, node), { isBooted: false }),
+  };
+  let output = '';
+  for (const command of commands) {
+    const [mark, verb, ...words] = command.split(' ');
+    const printed = mark === '>' ? await verbs[verb](...words) : undefined;
+    output += `${command}\n${typeof printed === 'string' ? `${printed}\n\n` : ''}`;
+  }
+  return output;
+}
+
+test.each(readdirSync(FOLDER))('%s', async (name) => {
+  const [plan, script] = readFileSync(join(FOLDER, name), 'utf8').split('\n----\n');
+  const output = await play(plan, script.match(/^[>#] .*/gm));
+  await expect(`${plan}\n----\n${output.trimEnd()}\n`).toMatchFileSnapshot(join(FOLDER, name));
+});
