@@ -1,13 +1,13 @@
 // The agent's entry point. It runs in its own folder, under a lock that its start script took.
 
-import { readFileSync, rmSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { systemClock } from '../base/clock.ts';
 import { digestBytes } from '../base/digest.ts';
 import { messageOf } from '../base/errors.ts';
 import { Agent, log } from './agent.ts';
-import { type Envelope, type Reply, SOCKET } from './protocol.ts';
+import { type Envelope, FAILURE, type Reply, SOCKET } from './protocol.ts';
 
 const ROTATION_CHECK_MS = 1000;
 
@@ -49,4 +49,10 @@ function relay(): void {
 }
 
 if (process.argv[2] === 'relay') relay();
-else void serve();
+else {
+  serve().catch((error) => {
+    log(`cannot start: ${messageOf(error)}`);
+    writeFileSync(FAILURE, messageOf(error));
+    process.exit(1);
+  });
+}

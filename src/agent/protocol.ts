@@ -3,6 +3,8 @@
 import type { ProcessState } from '../planner/observed.ts';
 
 export const SOCKET = 'agent.sock';
+/** An agent that cannot start says why in this file. */
+export const FAILURE = 'failure';
 
 export interface Assignment {
   /** The process is restarted when this changes. */

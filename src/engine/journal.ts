@@ -71,12 +71,13 @@ export class Journal {
     return (step) => this.put(key, step);
   }
 
+  /** Lines are redacted once more, as a program may print a secret before its outputs mark it as one. */
   async appendLog(service: string, node: string, program: string, lines: string[]): Promise<void> {
     if (lines.length === 0) return;
     const key = `logs/${memberKey(service, node)}`;
     const entry = await this.ledger.store.get(this.ledger.prefix + key);
     const log: StoredLog = entry ? JSON.parse(entry.value) : { service, node, count: 0, lines: [] };
-    const all = log.lines.concat(lines.map((line) => [program, line]));
+    const all = log.lines.concat(lines.map((line) => [program, this.ledger.redactor.text(line)]));
     const kept = lastThatFit(all, ([name, line]) => name.length + line.length + 8);
     await this.commit(this.put(key, { ...log, count: log.count + lines.length, lines: kept }));
   }

@@ -4,7 +4,7 @@ import { type MemberRecord, memberKey } from '../planner/records.ts';
 import type { Action, MemberWork } from '../planner/steps.ts';
 import type { StepContext } from './context.ts';
 import { ActiveMember, NotReady } from './member.ts';
-import { environmentOf, memberFailure, parseOutputs } from './programs.ts';
+import { environmentOf, memberFailure } from './programs.ts';
 import { awaitReady } from './readiness.ts';
 
 /** Creates, updates, restarts or repairs one member. */
@@ -141,7 +141,8 @@ class MemberStep {
   }
 
   private async boot(): Promise<void> {
-    const { outputs, secrets } = parseOutputs('boot', (await this.member.mustRun('boot')).outputs);
+    const { outputs, secrets, error } = (await this.member.mustRun('boot')).written;
+    if (error) throw error;
     await this.member.save({ outputs, done: this.doneWith('boot') }, ...this.context.journal.secrets(secrets));
   }
 
@@ -153,7 +154,7 @@ class MemberStep {
     // A host that cannot be reached at all leaves nothing in doubt.
     await this.member.host();
     await journal.commit(journal.set('once', service.name, { ...record, state: 'started' }));
-    const { exit, fault, lines, outputs: written } = await this.member.run('once');
+    const { exit, fault, lines, written } = await this.member.run('once');
     if (exit === 'timeout') {
       const next = `Its outcome is unknown. Check, then run "muster resolve ${service.name} --done" or "--retry".`;
       throw memberFailure(this.member.record, fault ?? '', lines, next);
@@ -163,13 +164,9 @@ class MemberStep {
       throw memberFailure(this.member.record, fault, lines);
     }
     // It has run, and must not run again, even if its outputs cannot be read.
-    let parsed: ReturnType<typeof parseOutputs> = { outputs: {}, secrets: [] };
-    try {
-      parsed = parseOutputs('once', written);
-    } finally {
-      const done = journal.set('once', service.name, { ...record, state: 'done', outputs: parsed.outputs });
-      await journal.commit(done, ...journal.secrets(parsed.secrets));
-    }
+    const done = journal.set('once', service.name, { ...record, state: 'done', outputs: written.outputs });
+    await journal.commit(done, ...journal.secrets(written.secrets));
+    if (written.error) throw written.error;
   }
 
   private async start(): Promise<void> {

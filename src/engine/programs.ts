@@ -1,15 +1,13 @@
-import type { Json } from '../../lib/index.js';
 import { formatDuration } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { LineReader } from '../base/lines.ts';
 import type { Host, Program, ProgramResult } from '../host/interface.ts';
-import { asText, BUILT_IN_OUTPUTS, isMap, isSecret } from '../plan/model.ts';
 import { dataFolder, type MemberRecord } from '../planner/records.ts';
 import { lastThatFit } from './journal.ts';
 import type { Ledger } from './ledger.ts';
+import { parseOutputs, type Written } from './written.ts';
 
 const QUOTED_LINES = 10;
-const LARGEST_OUTPUTS_BYTES = 1024 * 1024;
 
 export function environmentOf(ledger: Ledger, { service, node, setup }: MemberRecord): Record<string, string> {
   const { address = '', root = '' } = ledger.nodes.get(node) ?? {};
@@ -33,7 +31,9 @@ export interface Invocation {
   onLines?(lines: string[]): void;
 }
 
-export interface Outcome extends ProgramResult {
+export interface Outcome {
+  exit: ProgramResult['exit'];
+  written: Written;
   /** The end of its output. */
   lines: string[];
   /** What went wrong, if anything did. */
@@ -53,7 +53,10 @@ export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, c
   const env = { ...environmentOf(ledger, member), ...(pid && { MUSTER_PID: String(pid) }) };
   const command = member.setup.commands[name] ?? '';
   const onOutput: Program['onOutput'] = (chunk) => take(reader.read(chunk));
-  const result = await host.run(member, { name, command, env, timeoutMs, onOutput }, call.signal);
+  const { exit, outputs, lastChunk } = await host.run(member, { name, command, env, timeoutMs, onOutput }, call.signal);
+  const result = { exit, written: parseOutputs(name, outputs) };
+  ledger.redactor.add(result.written.secrets);
+  if (lastChunk) onOutput(lastChunk);
   take(reader.end());
   if (result.exit === 0) return { ...result, lines };
   const timedOut = `timed out after ${formatDuration(timeoutMs)}, and was killed`;
@@ -79,31 +82,4 @@ export function memberFailure(
     message,
     `${quoted.join('')}Its log: muster logs ${service} --node ${node}\n${next}`.trimEnd(),
   );
-}
-
-/** What a program wrote to `$MUSTER_OUTPUT`. No error quotes it, as it may hold secrets that are not yet known as such. */
-export function parseOutputs(program: string, bytes: Buffer): { outputs: Record<string, Json>; secrets: string[] } {
-  const fault = (what: string) =>
-    new MusterError(
-      'failed',
-      `${program} wrote ${what} to $MUSTER_OUTPUT`,
-      `It takes one JSON object, such as {"port": 8080}.`,
-    );
-  if (bytes.length > LARGEST_OUTPUTS_BYTES) throw fault('more than the limit of 1 MB');
-  const secrets: string[] = [];
-  let outputs: unknown;
-  try {
-    const text = new TextDecoder().decode(bytes).trim() || '{}';
-    outputs = JSON.parse(text, (key, value: unknown) => {
-      if (key === '' || !isSecret(value)) return value;
-      secrets.push(asText(value.secret));
-      return value.secret;
-    });
-  } catch {
-    throw fault('text that is not JSON');
-  }
-  if (!isMap(outputs)) throw fault('JSON that is not an object');
-  const reserved = BUILT_IN_OUTPUTS.find((key) => key in outputs);
-  if (reserved) throw fault(`the key "${reserved}", which is Muster's own,`);
-  return { outputs: outputs as Record<string, Json>, secrets };
 }

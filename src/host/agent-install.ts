@@ -1,5 +1,6 @@
 import { createReadStream, readFileSync } from 'node:fs';
 import { machine } from 'node:os';
+import { FAILURE } from '../agent/protocol.ts';
 import { digestBytes } from '../base/digest.ts';
 import { MusterError, Unreachable } from '../base/errors.ts';
 import { installation } from '../base/installation.ts';
@@ -75,6 +76,7 @@ ${write('start', `${keepLogin}\n${printBytes(Buffer.from(start))}`)}
 cd /
 [ -z "$scope" ] || [ ! -e "$units/$unit" ] || systemctl $scope stop "$unit"
 reap ${agentTag(site)} ${pausesIn(STOP_GRACE_MS)}
+rm -f ${quote(`${folder}/${FAILURE}`)}
 if [ "$scope" = --user ] && [ ! -e "/var/lib/systemd/linger/$(id -un)" ]; then
   loginctl --no-ask-password enable-linger >/dev/null 2>&1 || scope=
 fi

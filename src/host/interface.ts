@@ -23,6 +23,8 @@ export interface ProgramResult {
   exit: number | 'timeout';
   /** What it wrote to `$MUSTER_OUTPUT`. */
   outputs: Buffer;
+  /** The end of its output. It comes with the outputs, as those may say that some of it is secret. */
+  lastChunk?: Chunk;
 }
 
 export interface ProcessSpec {

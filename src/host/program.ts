@@ -39,30 +39,37 @@ export async function runProgram(
   const collect = async (then: string, until?: AbortSignal) => {
     const chunk = parseTail(await transport.script(`${tailScript(log, offset)}\n${then}`, until));
     offset = chunk.offset;
-    program.onOutput(chunk);
+    return chunk;
   };
-  const finish = () => collect(isProbe ? `rm -f ${quote(log)}` : `[ $size -eq 0 ] || : >${quote(log)}`);
+  const finish = async () => {
+    const read = (file: string) => `[ ! -s ${file} ] || { head -c ${OUTPUTS_READ_BYTES} ${file}; : >${file}; }`;
+    const [lastChunk, written] = await Promise.all([
+      collect(isProbe ? `rm -f ${quote(log)}` : `[ $size -eq 0 ] || : >${quote(log)}`),
+      outputs ? transport.script(read(quote(outputs))) : Buffer.alloc(0),
+    ]);
+    return { lastChunk, outputs: written };
+  };
+  const kill = () => {
+    job.stop();
+    return within(job.ended.then(finish), KILL_PATIENCE_MS, `${program.name}, which is being killed,`);
+  };
   const deadline = Date.now() + program.timeoutMs;
   try {
     for (let leftMs = program.timeoutMs; leftMs > 0; leftMs = deadline - Date.now()) {
       const exit = await within(job.ended, Math.min(POLL_MS, leftMs), 'the program', signal).catch(() => undefined);
-      if (exit !== undefined) {
-        const read = (file: string) => `[ ! -s ${file} ] || { head -c ${OUTPUTS_READ_BYTES} ${file}; : >${file}; }`;
-        const [, written] = await Promise.all([finish(), outputs && transport.script(read(quote(outputs)))]);
-        return { exit, outputs: written || Buffer.alloc(0) };
-      }
+      if (exit !== undefined) return { exit, ...(await finish()) };
       // What has been read is given back to the disk. This also throws if the wait ended by abort or a lost connection.
       const free = `fallocate -p -l $size ${quote(log)} 2>/dev/null || : >${quote(log)}`;
-      await collect(`[ $size -lt ${LARGEST_KEPT_BYTES} ] || ${free}`, signal);
+      program.onOutput(await collect(`[ $size -lt ${LARGEST_KEPT_BYTES} ] || ${free}`, signal));
     }
   } catch (error) {
-    job.stop();
-    await within(job.ended.then(finish), KILL_PATIENCE_MS, 'the program').catch(() => {});
+    await kill().then(
+      ({ lastChunk }) => program.onOutput(lastChunk),
+      () => {},
+    );
     throw error;
   }
-  job.stop();
-  await within(job.ended.then(finish), KILL_PATIENCE_MS, `${program.name}, which timed out,`);
-  return { exit: 'timeout', outputs: Buffer.alloc(0) };
+  return { exit: 'timeout', ...(await kill()) };
 }
 
 interface Run {

@@ -1,3 +1,4 @@
+import { FAILURE } from '../agent/protocol.ts';
 import { systemClock } from '../base/clock.ts';
 import { isTransient, MusterError } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
@@ -64,12 +65,15 @@ export class ShellHost implements Host {
   async installAgent(signal?: AbortSignal): Promise<string | undefined> {
     this.client.close();
     const warning = await installAgent(this.site, signal);
+    const folder = agentFolder(this.site);
+    const hint = `Its log is ${folder}/agent.log on ${this.site.node.name}.`;
+    const explainSilence = async (error: unknown) => {
+      const failure = await this.site.transport.script(`cat ${quote(`${folder}/${FAILURE}`)} 2>/dev/null || :`, signal);
+      throw failure.length > 0 ? new MusterError('failed', `the agent cannot start: ${failure}`, hint) : error;
+    };
     const options = { clock: systemClock, signal, timeoutMs: AGENT_START_MS, when: isTransient };
-    await retry(() => this.agent(signal), options).catch(async (error) => {
-      if (!isTransient(error)) throw error;
-      const log = `${agentFolder(this.site)}/agent.log`;
-      const said = await this.site.transport.script(`tail -n 10 ${quote(log)} || :`, signal);
-      throw new MusterError('failed', 'the agent did not start', `${said}Its log is ${log} on ${this.site.node.name}.`);
+    await retry(() => this.agent(signal).catch(explainSilence), options).catch((error) => {
+      throw error instanceof AgentStopped ? new MusterError('failed', 'the agent did not start', hint) : error;
     });
     return warning;
   }

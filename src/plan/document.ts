@@ -40,10 +40,10 @@ export class Document {
       uniqueKeys: false,
     });
     for (const { pos, message, code } of errors) {
-      problems.add(this.position(pos[0]), code === 'MULTIPLE_DOCS' ? 'a file holds only one YAML document' : message);
       if (text[pos[0] - 1] === '$' && text[pos[0]] === '{') {
         problems.stop(this.position(pos[0] - 1), 'inside { } or [ ], a value with ${…} needs quotes around it');
       }
+      problems.add(this.position(pos[0]), code === 'MULTIPLE_DOCS' ? 'a file holds only one YAML document' : message);
     }
     problems.throwIfAny();
     this.value = this.convert(contents, 0);

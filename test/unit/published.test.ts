@@ -1,0 +1,45 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import Ajv from 'ajv';
+import { expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { loadPlan } from '../../src/plan/load.ts';
+import { jsonSchema } from '../../src/plan/schema.ts';
+import { ROOT } from '../support/folders.ts';
+import { load } from '../support/plans.ts';
+
+const read = (path) => readFileSync(join(ROOT, path), 'utf8');
+const published = JSON.parse(read('schema/muster.schema.json'));
+const validate = new Ajv({ allowUnionTypes: true }).compile(published);
+const environment = new Proxy({}, { get: () => 'value', getOwnPropertyDescriptor: () => ({ configurable: true }) });
+
+function expectSchemaToAccept(text) {
+  validate(parse(text, { merge: true }));
+  expect(validate.errors).toBeNull();
+}
+
+test('the published schema is the one that checks plans ("npm run schema" writes it)', () => {
+  expect(published).toEqual(jsonSchema());
+});
+
+test('the schema rejects a misspelt key', () => {
+  expect(validate({ name: 'a', services: { web: { raedy: 'true' } } })).toBe(false);
+  expect(validate({ name: 'a', pools: { app: { provider: 'local', hosts: {} } } })).toBe(false);
+});
+
+test.each(readdirSync(join(ROOT, 'examples')))('the example %s is valid', (name) => {
+  const file = join('examples', name, 'muster.yaml');
+  expect(loadPlan(join(ROOT, file), { overrides: {}, environment }).warnings).toEqual([]);
+  expectSchemaToAccept(read(file));
+});
+
+const pages = ['README.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)];
+const plansInDocs = pages.flatMap((page) =>
+  [...read(page).matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => ({ page, text })),
+);
+
+test.each(plansInDocs)('a plan in $page is valid', ({ text }) => {
+  const files = Object.fromEntries([...text.matchAll(/\.\/([\w.-]+\.\w+|ssh_config)/g)].map(([, name]) => [name, '']));
+  expect(load(text, { files, environment }).warnings).toEqual([]);
+  expectSchemaToAccept(text);
+});
