@@ -1,0 +1,129 @@
+import { spawn } from 'node:child_process';
+import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, onTestFinished } from 'vitest';
+import { ROOT, scratchFolder, writeFiles } from './folders.ts';
+
+export const MUSTER = join(ROOT, 'bin/muster');
+
+/** Starts a command in a process group of its own, as a shell would. */
+export function start([program, ...words], { cwd, env }) {
+  const child = spawn(program, words, {
+    cwd,
+    env: { ...process.env, ...env },
+    detached: true,
+    stdio: ['ignore', 'pipe', 'pipe'],
+  });
+  const running = { pid: child.pid, stdout: '', stderr: '', signal: (name) => process.kill(-child.pid, name) };
+  for (const stream of ['stdout', 'stderr']) {
+    child[stream].setEncoding('utf8').on('data', (text) => {
+      running[stream] += text;
+      running.onOutput?.();
+    });
+  }
+  running.ended = new Promise((resolve, reject) => {
+    child.on('error', reject);
+    child.on('close', (code) => resolve({ code, stdout: running.stdout, stderr: running.stderr }));
+  });
+  return running;
+}
+
+/** Live processes that work in a folder, or whose environment names it. */
+export function processesIn(folder) {
+  return readdirSync('/proc').flatMap((pid) => {
+    try {
+      const read = (name) => readFileSync(`/proc/${Number(pid)}/${name}`, 'utf8');
+      const isOurs = readlinkSync(`/proc/${pid}/cwd`).startsWith(folder) || read('environ').includes(folder);
+      return isOurs ? { pid: Number(pid), command: read('cmdline').replaceAll('\0', ' ').trim() } : [];
+    } catch {
+      return [];
+    }
+  });
+}
+
+export const jsonLines = (text) =>
+  text
+    .trim()
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => JSON.parse(line));
+
+/**
+ * A folder with a plan in it, and the command to run there. Plans can use `${env.NOTES}`, a folder in
+ * which programs leave traces. `prefix` goes before the command, as `lab.enter` does.
+ */
+export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {}) {
+  const root = scratchFolder();
+  const [folder, notes] = [join(root, subfolder), join(root, 'notes')];
+  mkdirSync(notes);
+  mkdirSync(folder, { recursive: true });
+  onTestFinished(() => {
+    for (const { pid } of processesIn(root)) {
+      try {
+        process.kill(pid, 'SIGKILL');
+      } catch {
+        // It ended by itself.
+      }
+    }
+  });
+  const self = {
+    root,
+    folder,
+    notes,
+    state: join(root, 'home/muster'),
+    env: { XDG_STATE_HOME: join(root, 'home'), MUSTER_STATE: undefined, NOTES: notes, ...env },
+    write: (more) => writeFiles(folder, typeof more === 'string' ? { 'muster.yaml': more } : more),
+    edit(old, changed) {
+      const text = readFileSync(join(folder, 'muster.yaml'), 'utf8');
+      expect(text).toContain(old);
+      self.write(text.replace(old, () => changed));
+    },
+    start: (...words) => start([...prefix, MUSTER, ...words], { cwd: folder, env: self.env }),
+    run: (...words) => self.start(...words).ended,
+    /** Runs a command that has to exit with that code, and gives all that it printed. */
+    async exits(code, ...words) {
+      const result = await self.run(...words);
+      expect(result.code, `muster ${words.join(' ')}\n${result.stdout}${result.stderr}`).toBe(code);
+      return result.stdout + result.stderr;
+    },
+    ok: (...words) => self.exits(0, ...words),
+    apply: (...words) => self.ok('apply', '--yes', ...words),
+    json: async (...words) => JSON.parse((await self.run(...words, '--json')).stdout),
+    members: async (service) => (await self.json('status')).services.find(({ name }) => name === service).members,
+    processes: () => processesIn(root),
+    /** The lines of a note, if it has been made. */
+    note: (name = 'log') =>
+      existsSync(join(notes, name)) ? readFileSync(join(notes, name), 'utf8').split('\n').slice(0, -1) : [],
+    /** Gives the log, and empties it. */
+    takeLog() {
+      const lines = self.note();
+      self.remove('log');
+      return lines;
+    },
+    loseMachine: (node) => rmSync(join(self.state, 'shop/nodes', node), { recursive: true }),
+    touch: (name) => writeFiles(notes, { [name]: '' }),
+    remove: (name) => rmSync(join(notes, name), { force: true }),
+  };
+  self.write(files);
+  return self;
+}
+
+/** A command that notes that it ran, and where. */
+export const noting = (what) => `echo "${what} $MUSTER_SERVICE $MUSTER_NODE" >>"$NOTES/log"`;
+
+/** A command that waits for the test to `touch` a name. */
+export const awaiting = (name) => `until [ -e "$NOTES/${name}" ]; do sleep 0.05; done`;
+
+/** A plan on local pools, given by their counts. Each service gets `$NOTES`. */
+export function localPlan(counts, services, more = {}) {
+  const pools = Object.entries(counts).map(([name, count]) => [name, { provider: 'local', count }]);
+  const withNotes = Object.entries(services).map(([name, each]) => [
+    name,
+    { ...each, env: { NOTES: '${env.NOTES}', ...each.env } },
+  ]);
+  return JSON.stringify(
+    { name: 'shop', ...more, pools: Object.fromEntries(pools), services: Object.fromEntries(withNotes) },
+    null,
+    1,
+  );
+}
