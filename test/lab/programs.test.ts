@@ -1,0 +1,16 @@
+import { describe } from 'vitest';
+import { commandsOn, poolOf, useLab } from '../support/on-hosts.ts';
+import { programContract } from '../support/program-contract.ts';
+
+const lab = useLab(['a'], { isShared: true });
+
+describe.each([
+  ['ssh', false],
+  ['ssh and sudo', true],
+])('through %s', (_, become) => {
+  programContract(() => ({
+    pool: poolOf(lab, ['a'], { become }),
+    prefix: lab.enter,
+    commands: () => commandsOn(lab.host('a')),
+  }));
+});
