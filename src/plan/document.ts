@@ -29,8 +29,11 @@ export class Document {
   private readonly entries = new Map<unknown, Map<string | number, Entry>>();
   private readonly anchors = new Map<string, { value: unknown; size: number }>();
   private size = 0;
+  /** There `False` is a boolean, for templates to test. Elsewhere it is text for a program, and stays as written. */
+  private isInVars: boolean;
 
-  constructor(file: string, text: string, problems: Problems) {
+  constructor(file: string, text: string, problems: Problems, isVarFile = false) {
+    this.isInVars = isVarFile;
     this.file = file;
     this.text = text;
     this.problems = problems;
@@ -43,7 +46,14 @@ export class Document {
       if (text[pos[0] - 1] === '$' && text[pos[0]] === '{') {
         problems.stop(this.position(pos[0] - 1), 'inside { } or [ ], a value with ${…} needs quotes around it');
       }
-      problems.add(this.position(pos[0]), code === 'MULTIPLE_DOCS' ? 'a file holds only one YAML document' : message);
+      const hint = text.slice(...pos).includes('\u00a0')
+        ? 'There is a no-break space here, where YAML needs a plain one.'
+        : undefined;
+      problems.add(
+        this.position(pos[0]),
+        code === 'MULTIPLE_DOCS' ? 'a file holds only one YAML document' : message,
+        hint,
+      );
     }
     problems.throwIfAny();
     this.value = this.convert(contents, 0);
@@ -92,7 +102,9 @@ export class Document {
       this.entries.set(value, new Map(node.items.map((item, index) => [index, { key: item, value: item }])));
     } else {
       this.size += node.source.length;
-      value = typeof node.value === 'string' || node.value === null ? node.value : typed(node.source);
+      const isKept =
+        typeof node.value === 'string' || node.value === null || (this.isInVars && typeof node.value === 'boolean');
+      value = isKept ? node.value : typed(node.source);
     }
     if (node.anchor) this.anchors.set(node.anchor, { value, size: this.size - sizeBefore });
     return value;
@@ -103,9 +115,12 @@ export class Document {
     const entries = new Map<string | number, Entry>();
     const merged: unknown[] = [];
     for (const { key, value: valueNode } of node.items) {
-      const value = this.convert(valueNode, depth + 1);
       const here = () => this.position((key ?? node).range[0]);
       const name = isScalar(key) ? key.source : undefined;
+      const wasInVars = this.isInVars;
+      this.isInVars ||= depth === 0 && name === 'vars';
+      const value = this.convert(valueNode, depth + 1);
+      this.isInVars = wasInVars;
       const first = entries.get(name ?? '');
       if (name === undefined || name === '__proto__') this.problems.add(here(), 'this cannot be a key');
       else if (name === '<<') merged.push(...[value].flat());

@@ -135,7 +135,7 @@ export const loadPlan = (file: string, options: LoadOptions): Loaded => new Plan
 
 export function loadVarFile(file: string): Record<string, Json> {
   const problems = new Problems();
-  const document = new Document(file, readText(file, file), problems);
+  const document = new Document(file, readText(file, file), problems, true);
   const vars = document.value ?? {};
   if (!isMap(vars)) problems.add(document.at([]), 'a var file is a YAML map, with lines such as "size: 3"');
   problems.throwIfAny();

@@ -82,6 +82,7 @@ test('an unset environment variable is named, with its line', () => {
 test.each(
   [
     ['', 'a plan is a map'],
+    ['name:\u00a0a\npools: {}', 'a no-break space'],
     ['pools: {}', 'the plan has no name'],
     ['name: ../up', 'name must be a name of up to 63'],
     ['name: a\n---\nname: b', 'only one YAML document'],

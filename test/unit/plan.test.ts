@@ -65,6 +65,14 @@ test('values reach programs as they are written', () => {
   });
 });
 
+test('a var is a boolean in any case, unless it is in quotes', () => {
+  expect(load('name: a\nvars: { a: False, b: [TRUE], c: "False" }').plan.vars).toEqual({
+    a: false,
+    b: [true],
+    c: 'False',
+  });
+});
+
 test('any text survives as a value, a var and an environment variable, and is not expanded again', () => {
   const pieces = fc.constantFrom(
     '${vars.v}',
