@@ -11,6 +11,8 @@ export interface Assignment {
   version: string;
   command: string;
   env: Record<string, string>;
+  /** Text in `env` by which the process's descendants are known. */
+  tag: string;
   folder: string;
   log: string;
 }

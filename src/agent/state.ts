@@ -2,7 +2,7 @@ import { closeSync, existsSync, fsyncSync, openSync, readFileSync, renameSync, w
 import type { ProcessIdentity } from '../base/processes.ts';
 import type { Assignment } from './protocol.ts';
 
-export const AGENT_FORMAT = 1;
+const AGENT_FORMAT = 1;
 
 const FILE = 'state.json';
 

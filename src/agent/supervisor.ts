@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import { systemClock } from '../base/clock.ts';
 import { messageOf } from '../base/errors.ts';
-import { identify, isAlive, isGroupAlive, type ProcessIdentity, signalGroup } from '../base/processes.ts';
+import { familyOf, identify, isAlive, type ProcessIdentity, signalAll } from '../base/processes.ts';
 import { backoffMs, retry } from '../base/retry.ts';
 import type { ProcessState } from '../planner/observed.ts';
 import { withoutWaitingShell } from './command.ts';
@@ -49,23 +49,31 @@ export class Supervisor {
     });
   }
 
-  /** Ends the process and its group: SIGTERM, and SIGKILL for whatever is left after the timeout. */
+  /** Ends the process and its descendants: SIGTERM, and SIGKILL for whatever is left after the timeout. */
   async stop(timeoutMs: number): Promise<void> {
     this.stopping.abort();
     await this.loop;
-    const identity = this.stored.running?.identity;
-    if (!identity) return;
-    // The whole group: a shell in front of the server ends at once, while the server is still saving.
-    const check = async () => {
-      if (isGroupAlive(identity)) throw new Error(`process group ${identity.pid} survives SIGKILL`);
-    };
-    const ended = (withinMs: number) =>
-      retry(check, { clock: systemClock, timeoutMs: withinMs, when: () => true, longestPauseMs: 100 });
-    signalGroup(identity, 'SIGTERM');
-    signalGroup(identity, 'SIGCONT');
-    await ended(timeoutMs).catch(() => signalGroup(identity, 'SIGKILL'));
-    await ended(KILL_PATIENCE_MS);
+    const family = this.family();
+    signalAll(family, 'SIGTERM');
+    signalAll(family, 'SIGCONT');
+    // All of them: a shell in front of the server ends at once, while the server is still saving.
+    await this.awaitEnd(timeoutMs).catch(() => this.awaitEnd(KILL_PATIENCE_MS, 'SIGKILL'));
     this.stored.running = undefined;
+  }
+
+  private family(): number[] {
+    const { running, assignment } = this.stored;
+    return running ? familyOf(running.identity, assignment.tag) : [];
+  }
+
+  /** The signal is sent at each look, to catch children that were born since the last. */
+  private awaitEnd(timeoutMs: number, signal?: NodeJS.Signals): Promise<void> {
+    const look = async () => {
+      const family = this.family();
+      if (signal) signalAll(family, signal);
+      if (family.length > 0) throw new Error(`processes ${family.join(', ')} survive SIGKILL`);
+    };
+    return retry(look, { clock: systemClock, timeoutMs, when: () => true, longestPauseMs: 100 });
   }
 
   private async supervise(signal: AbortSignal): Promise<void> {
@@ -79,7 +87,7 @@ export class Supervisor {
       );
       const uptimeMs = stored.running ? Date.now() - stored.running.startedMs : 0;
       // Children that it left would hold on to its port.
-      if (stored.running) signalGroup(stored.running.identity, 'SIGKILL');
+      await this.awaitEnd(KILL_PATIENCE_MS, 'SIGKILL').catch((error) => this.log(messageOf(error)));
       stored.running = undefined;
       stored.restarts++;
       this.lastExit = exit;
@@ -111,14 +119,15 @@ export class Supervisor {
     });
     closeSync(output);
     child.stdin?.on('error', () => {});
+    const identity = child.pid === undefined ? undefined : identify(child.pid);
+    this.stored.running = identity && { identity, startedMs: Date.now() };
     try {
-      const identity = child.pid === undefined ? undefined : identify(child.pid);
-      this.stored.running = identity && { identity, startedMs: Date.now() };
       this.save();
-      child.stdin?.write('\n');
-    } finally {
-      child.stdin?.end();
+    } catch (error) {
+      // On a full disk, a service that runs unrecorded is better than one that does not run.
+      this.log(`cannot record its process: ${messageOf(error)}`);
     }
+    child.stdin?.end('\n');
     const [code, killedBy] = await once(child, 'exit', { signal });
     return killedBy ? `was killed by ${killedBy}` : `exited with code ${code}`;
   }

@@ -14,7 +14,7 @@ import { checkOwner, type LoadedTarget, Target } from './target.ts';
 import { realWorld } from './world.ts';
 
 /** What applying a plan file asks of the engine. */
-export function toApply(ledger: Ledger, target: Target, loaded: LoadedTarget, takeOver = false): Intent {
+function toApply(ledger: Ledger, target: Target, loaded: LoadedTarget, takeOver = false): Intent {
   if (!takeOver) checkOwner(ledger, loaded);
   const { plan, blobs, warnings, text, content, overrides } = loaded;
   const earlier = ledger.live?.origin;

@@ -7,29 +7,38 @@ import { statusOf } from '../engine/status.ts';
 import type { World } from '../engine/world.ts';
 import { CONTROLLER } from '../plan/model.ts';
 import { outputsOf } from '../planner/outputs.ts';
-import { apply, plan, toApply } from './apply.ts';
+import { apply, plan } from './apply.ts';
 import { chosenState, findLedgers, folderOf, openLedger, setLinked, withLedger } from './state-folder.ts';
-import { checkOwner, type Found, Target } from './target.ts';
+import { checkHeader, checkOwner, type Found, Target } from './target.ts';
 import { realWorld } from './world.ts';
 
+type Use<T> = (ledger: Ledger, world: World, found: Found) => Promise<T>;
+
 export function deployment(given: DeploymentOptions = {}): Deployment {
-  const using = async <T>(use: (ledger: Ledger, world: World, found: Found) => Promise<T>): Promise<T> => {
+  const using = async <T>(use: Use<T>): Promise<T> => {
     const found = await new Target(given).find();
     return withLedger(found, (ledger) => {
-      checkOwner(ledger, found.header);
+      checkHeader(ledger, found.header);
       return use(ledger, realWorld(folderOf(found)), found);
     });
   };
+  const loadAsApplied = ({ live }: Ledger) => new Target(given).load(live?.origin.overrides);
+  /** To look, it is enough that another file reads the same. To change anything, so must all that it copies. */
+  const changing = <T>(use: Use<T>) =>
+    using((ledger, world, found) => {
+      if (ledger.live && found.header && found.header.path !== ledger.live.origin.path)
+        checkOwner(ledger, loadAsApplied(ledger));
+      return use(ledger, world, found);
+    });
   const change = (verb: string, options: RunOptions, intend: (ledger: Ledger, found: Found) => Promise<Intent>) =>
-    using((ledger, world, found) => operate(world, ledger, { ...options, verb, intend: () => intend(ledger, found) }));
+    changing((ledger, world, found) =>
+      operate(world, ledger, { ...options, verb, intend: () => intend(ledger, found) }),
+    );
 
   /** An edit that names a new machine takes effect by `replace`, so it reads a plan file that has changed. */
-  const editedPlan = (ledger: Ledger, { header }: Found) => {
-    const origin = ledger.live?.origin;
-    const target = new Target(given);
-    if (!origin || !header || (header.text === origin.text && Object.keys(target.overrides).length === 0))
-      return undefined;
-    return toApply(ledger, target, target.load(origin.overrides));
+  const editedNode = (ledger: Ledger, { header }: Found, node: string) => {
+    const isEdited = header?.text !== ledger.live?.origin.text || Object.keys(new Target(given).overrides).length > 0;
+    return header && isEdited ? loadAsApplied(ledger).plan.nodes.find(({ name }) => name === node) : undefined;
   };
 
   return {
@@ -45,9 +54,9 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     restart: (service, options = {}) =>
       change('restart', options, (ledger) => toRestart(ledger, service, options.node)),
     replace: (node, options = {}) =>
-      change('replace', options, (ledger, found) => toReplace(ledger, node, editedPlan(ledger, found))),
-    destroy: (options = {}) => using((ledger, world, found) => destroy(ledger, world, found, options)),
-    resolve: (service, outcome) => using((ledger, world) => resolveOnce(world, ledger, service, outcome)),
+      change('replace', options, (ledger, found) => toReplace(ledger, node, editedNode(ledger, found, node))),
+    destroy: (options = {}) => changing((ledger, world, found) => destroy(ledger, world, found, options)),
+    resolve: (service, outcome) => changing((ledger, world) => resolveOnce(world, ledger, service, outcome)),
     status: (options = {}) =>
       using(async (ledger, world) => {
         const intent = { plan: await ledger.appliedPlan(), isProbing: true };
@@ -63,7 +72,7 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
       const found = await new Target(given).find();
       const ledger = await openLedger(found);
       try {
-        checkOwner(ledger, found.header);
+        checkHeader(ledger, found.header);
         yield* readLogs(realWorld(folderOf(found)), ledger, options);
       } finally {
         await ledger.store.close();

@@ -8,7 +8,7 @@ import { readText } from '../plan/read.ts';
 import { reviewKey } from '../planner/guards.ts';
 import type { LoadedTarget } from './target.ts';
 
-export const SAVED_PLAN_FORMAT = 1;
+const SAVED_PLAN_FORMAT = 1;
 const LARGEST_BYTES = 64 * 1024 * 1024;
 
 const savedPlan = z.object({

@@ -80,3 +80,15 @@ export function checkOwner(ledger: Ledger, plan: Header | Loaded | undefined): v
 To work on that deployment without a plan, give only --name ${ledger.name}.`;
   throw new MusterError('refused', message, hint);
 }
+
+/** A misspelt var leaves the name at its default, which may be that of a deployment that matters more. */
+export function checkHeader(ledger: Ledger, header: Header | undefined): void {
+  const stray = header?.strayVars.find((name) => !Object.hasOwn(ledger.live?.origin.overrides ?? {}, name));
+  if (stray !== undefined && ledger.live) {
+    throw new MusterError(
+      'invalid',
+      `a value is given for the var "${stray}", which this plan neither declares nor uses`,
+    );
+  }
+  checkOwner(ledger, header);
+}

@@ -15,14 +15,18 @@ export function processScope(): string {
   return scope;
 }
 
-/** A process that has exited but is not yet reaped does not count. */
-function statOf(pid: number | string): { group: number; startTicks: string } | undefined {
-  let stat: string;
+function read(pid: number, name: string): string | undefined {
   try {
-    stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
+    return readFileSync(`/proc/${pid}/${name}`, 'utf8');
   } catch {
     return undefined;
   }
+}
+
+/** A process that has exited but is not yet reaped does not count. */
+function statOf(pid: number): { group: number; startTicks: string } | undefined {
+  const stat = read(pid, 'stat');
+  if (!stat) return undefined;
   // The command's name, in parentheses, may itself hold spaces and parentheses.
   const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
   const hasExited = fields[0] === 'Z' && Number(fields[17]) <= 1; // A zombie with threads still has its sockets.
@@ -37,18 +41,23 @@ export function identify(pid: number): ProcessIdentity | undefined {
 export const isAlive = ({ pid, startTicks, scope }: ProcessIdentity): boolean =>
   scope === processScope() && statOf(pid)?.startTicks === startTicks;
 
-/** Signals the group that a process leads or led. False if there is none. */
-export function signalGroup(leader: ProcessIdentity, signal: NodeJS.Signals | 0): boolean {
+/** A process's group, and its descendants that have left the group but still have the tag in their environment. */
+export function familyOf(leader: ProcessIdentity, tag: string): number[] {
   // A pid is not reused while a group has it. So if another process has it now, the group is long gone.
-  if (leader.scope !== processScope() || (statOf(leader.pid) && !isAlive(leader))) return false;
-  try {
-    return process.kill(-leader.pid, signal);
-  } catch {
-    return false;
-  }
+  const isGroupOurs = leader.scope === processScope() && (!statOf(leader.pid) || isAlive(leader));
+  const belongs = (pid: number) =>
+    (isGroupOurs && statOf(pid)?.group === leader.pid) || read(pid, 'environ')?.includes(tag);
+  return readdirSync('/proc')
+    .map(Number)
+    .filter((pid) => pid > 0 && belongs(pid));
 }
 
-export function isGroupAlive(leader: ProcessIdentity): boolean {
-  if (isAlive(leader)) return true;
-  return signalGroup(leader, 0) && readdirSync('/proc').some((pid) => statOf(pid)?.group === leader.pid);
+export function signalAll(pids: number[], signal: NodeJS.Signals): void {
+  for (const pid of pids) {
+    try {
+      process.kill(pid, signal);
+    } catch {
+      // It has ended.
+    }
+  }
 }

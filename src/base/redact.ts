@@ -1,7 +1,7 @@
-export const REDACTED = '[secret]';
+const REDACTED = '[secret]';
 
-/** A line of a longer secret that is shorter than this gives nothing away, and would match everywhere. */
-const SHORTEST_LINE = 4;
+/** A part of a longer secret that is shorter than this gives nothing away, and would match everywhere. */
+export const SHORTEST_PART = 4;
 
 /** Hides secrets in free text. Output is handled a line at a time, so each line of a secret counts as one. */
 export class Redactor {
@@ -16,7 +16,7 @@ export class Redactor {
     const known = this.forms.size;
     for (const secret of secrets) {
       if (!secret.trim()) continue;
-      const lines = secret.split(/[\r\n]/).filter((line) => line.trim().length >= SHORTEST_LINE);
+      const lines = secret.split(/[\r\n]/).filter((line) => line.trim().length >= SHORTEST_PART);
       const encoded = [JSON.stringify(secret).slice(1, -1), encodeURIComponent(Buffer.from(secret).toString())];
       for (const form of [secret, secret.trim(), ...lines, ...encoded]) this.forms.add(form);
     }

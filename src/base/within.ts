@@ -8,7 +8,7 @@ export function within<T>(work: Promise<T>, timeoutMs: number, awaited: string, 
     const expire = () =>
       reject(new Unreachable('transient', `${awaited} gave no answer in ${formatDuration(timeoutMs)}`));
     const abort = () => reject(signal?.reason);
-    const timer = setTimeout(expire, timeoutMs);
+    const timer = setTimeout(expire, Math.min(timeoutMs, 2 ** 31 - 1));
     signal?.addEventListener('abort', abort);
     if (signal?.aborted) abort();
     release = () => {

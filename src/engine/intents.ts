@@ -3,10 +3,11 @@
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { suggest } from '../base/suggest.ts';
-import type { Plan, Service } from '../plan/model.ts';
+import type { NodeSpec, Plan, Service } from '../plan/model.ts';
+import { isServing } from '../planner/actions.ts';
 import { memberKey } from '../planner/records.ts';
 import type { Ledger } from './ledger.ts';
-import { findNode, type Intent, locked } from './operation.ts';
+import { findNode, type Intent, locked, type Survey } from './operation.ts';
 import type { World } from './world.ts';
 
 async function standingPlan(ledger: Ledger): Promise<Plan> {
@@ -15,7 +16,7 @@ async function standingPlan(ledger: Ledger): Promise<Plan> {
   throw new MusterError('refused', `"${ledger.name}" is being destroyed`, hint);
 }
 
-export function findService(plan: Plan, name: string): Service {
+function findService(plan: Plan, name: string): Service {
   const service = plan.services.find((each) => each.name === name);
   if (service) return service;
   const names = plan.services.map((each) => each.name);
@@ -39,10 +40,41 @@ export async function toRestart(ledger: Ledger, name: string, node?: string): Pr
   return { plan, goal: { restart: new Map(members.map(({ id, generation }) => [id, generation])) }, isProbing: true };
 }
 
-/** `edited` is the plan file, if it has changed since it was applied. */
-export async function toReplace(ledger: Ledger, name: string, edited?: Intent): Promise<Intent> {
+/** `edited` is what the plan file now says of the node. That alone becomes part of the applied plan. */
+export async function toReplace(ledger: Ledger, name: string, edited?: NodeSpec): Promise<Intent> {
   const plan = await standingPlan(ledger);
-  return { ...(edited ?? { plan }), goal: { replace: new Set([findNode(ledger, name).id]) } };
+  const intent = {
+    plan,
+    goal: { replace: new Set([findNode(ledger, name).id]) },
+    check: (survey: Survey) => checkOthersServe(survey, name),
+  };
+  if (!edited || !ledger.live) return intent;
+  const nodes = plan.nodes.map((spec) => (spec.name === name ? { ...edited, roles: spec.roles } : spec));
+  const digests = new Set(plan.services.flatMap(({ files }) => files.map(({ digest }) => digest)));
+  const blobs = new Map(
+    await Promise.all([...digests].map(async (digest) => [digest, await ledger.blob(digest)] as const)),
+  );
+  return { ...intent, plan: { ...plan, nodes }, source: { origin: ledger.live.origin, blobs, warnings: [] } };
+}
+
+/** A replaced member goes before its successor comes, so it may not be the last of several to serve. */
+function checkOthersServe({ situation: { plan, records, observed } }: Survey, node: string): void {
+  const serves = (service: string, on: string) => {
+    const key = memberKey(service, on);
+    return (
+      observed.nodes.get(on)?.state === 'up' &&
+      isServing({ record: records.members.get(key), ailment: observed.ailments.get(key) })
+    );
+  };
+  for (const { name, nodes } of plan.services) {
+    const others = nodes.filter((each) => each !== node);
+    if (!serves(name, node) || others.length === 0 || others.some((each) => serves(name, each))) continue;
+    throw new MusterError(
+      'refused',
+      `${node} has the only member of "${name}" that serves`,
+      'First repair or replace the others.',
+    );
+  }
 }
 
 export async function toDestroy(ledger: Ledger, isFileProtected = false): Promise<Intent> {

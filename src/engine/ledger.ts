@@ -40,8 +40,6 @@ export interface Tables {
   secrets: string;
 }
 
-export const prefixOf = (deployment: string): string => `muster/${deployment}/`;
-
 /** What is known of one deployment. Opening it takes no lock and writes nothing. */
 export class Ledger implements Records {
   readonly name: string;
@@ -63,7 +61,7 @@ export class Ledger implements Records {
   private constructor(store: Store, name: string) {
     this.store = store;
     this.name = name;
-    this.prefix = prefixOf(name);
+    this.prefix = `muster/${name}/`;
   }
 
   static async open(store: Store, name: string): Promise<Ledger> {

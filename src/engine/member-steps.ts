@@ -29,9 +29,8 @@ export async function bringUp(context: StepContext, work: MemberWork): Promise<v
     await new MemberStep(member, work, inputs).run();
     ailments.delete(member.key);
   } catch (error) {
-    const { run, boot } = service.commands;
     if (!(error instanceof NotReady) || !ailment || ailment.kind === 'broken') throw error;
-    if (ailment.kind === 'down' && !(run && boot)) throw error;
+    if (ailment.kind === 'down' && !service.commands.run) throw error;
     // The planner answers this with the next remedy.
     const detail = ailment.kind === 'down' ? 'a restart did not help' : 'it did not come up with its agent';
     ailments.set(member.key, { kind: ailment.kind === 'down' ? 'broken' : 'down', detail });
@@ -155,7 +154,8 @@ class MemberStep {
     await this.member.host();
     await journal.commit(journal.set('once', service.name, { ...record, state: 'started' }));
     const { exit, fault, lines, written } = await this.member.run('once');
-    if (exit === 'timeout') {
+    if (exit === 'timeout' || (exit > 128 && exit <= 192)) {
+      // It was killed, by us or by a signal, and had no say in where it stopped.
       const next = `Its outcome is unknown. Check, then run "muster resolve ${service.name} --done" or "--retry".`;
       throw memberFailure(this.member.record, fault ?? '', lines, next);
     }

@@ -8,27 +8,31 @@ import type { Fleet } from './fleet.ts';
 import type { Ledger } from './ledger.ts';
 import { invoke } from './programs.ts';
 
+export type Probing = (member: MemberRecord) => boolean;
+
 /** Looks at the machines. It changes nothing, on them or in the ledger. */
 export class Observer {
   readonly observed: Observed = nothingObserved();
   private readonly ledger: Ledger;
   private readonly fleet: Fleet;
   private readonly signal: AbortSignal;
-  /** Whether to run `ready` programs. A preview runs none of the user's programs. */
-  private readonly isProbing: boolean;
+  /** Picks the members whose `ready` programs are run. A preview runs none of the user's programs. */
+  private isProbed: Probing = () => false;
 
-  constructor(ledger: Ledger, fleet: Fleet, signal: AbortSignal, isProbing: boolean) {
+  constructor(ledger: Ledger, fleet: Fleet, signal: AbortSignal) {
     this.ledger = ledger;
     this.fleet = fleet;
     this.signal = signal;
-    this.isProbing = isProbing;
   }
 
-  async observeAll(plan: Plan): Promise<Observed> {
+  async observeAll(plan: Plan, isProbed: Probing): Promise<Observed> {
+    this.isProbed = isProbed;
     const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
     const members = new Map<string, MemberRecord[]>([...this.ledger.nodes.keys()].map((name) => [name, []]));
     for (const member of this.ledger.members.values()) members.get(member.node)?.push(member);
-    const up = [...this.ledger.nodes].filter(([, node]) => node.state === 'up');
+    const up = [...this.ledger.nodes].filter(
+      ([name, node]) => node.state === 'up' && this.observed.nodes.get(name)?.state !== 'unreachable',
+    );
     await Promise.all(up.map(([name, node]) => this.observe(node, specs.get(name), members.get(name))));
     return this.observed;
   }
@@ -92,7 +96,7 @@ export class Observer {
     if (isSupervised && agent && !process?.pid) {
       return { kind: 'down', detail: `its process ${process?.lastExit ?? 'is not running'}` };
     }
-    if (this.isProbing && staged && setup.commands.ready) {
+    if (this.isProbed(member) && staged && setup.commands.ready) {
       const timeoutMs = Math.min(setup.probeTimeoutMs, setup.timeoutMs);
       const call = { name: 'ready', timeoutMs, pid: process?.pid, signal: this.signal } as const;
       const { fault, lines } = await invoke(this.ledger, host, member, call);

@@ -5,7 +5,7 @@ import { linkedSignal } from '../base/signals.ts';
 import { suggest } from '../base/suggest.ts';
 import type { Plan } from '../plan/model.ts';
 import { type Allowance, refusalOf, reviewKey } from '../planner/guards.ts';
-import { planSteps, planWarnings } from '../planner/index.ts';
+import { planSteps, planWarnings, servicesDisturbed } from '../planner/index.ts';
 import { type Goal, PLAIN_GOAL } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import { describeStep, inRunningOrder, type Situation, type Step } from '../planner/steps.ts';
@@ -15,7 +15,7 @@ import { Fleet } from './fleet.ts';
 import { Journal } from './journal.ts';
 import type { Ledger, Origin } from './ledger.ts';
 import { Lock } from './lock.ts';
-import { Observer } from './observe.ts';
+import { Observer, type Probing } from './observe.ts';
 import type { World } from './world.ts';
 
 /** What a verb wants. Every verb that changes machines is one of these, given to the same loop. */
@@ -39,13 +39,33 @@ export interface Survey {
   preview: Preview;
 }
 
-async function survey(ledger: Ledger, observer: Observer, intent: Intent, goal: Goal): Promise<Survey> {
+async function survey(
+  ledger: Ledger,
+  observer: Observer,
+  intent: Intent,
+  goal: Goal,
+  isProbed: Probing = () => intent.isProbing ?? false,
+): Promise<Survey> {
   const { plan } = intent;
   ledger.redactor.add(plan.secrets);
-  const situation = { plan, records: ledger, observed: await observer.observeAll(plan), goal };
+  const situation = { plan, records: ledger, observed: await observer.observeAll(plan, isProbed), goal };
   const steps = inRunningOrder(planSteps(situation));
-  const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation)];
+  const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation, steps)];
   return { situation, steps, preview: { deployment: ledger.name, steps: steps.map(describeStep), warnings } };
+}
+
+/** No member is taken out on the strength of others that only the ledger says are ready. */
+async function surveyToAct({ ledger, observer, goal }: Run, intent: Intent): Promise<Survey> {
+  const first = await survey(ledger, observer, intent, goal);
+  const disturbed = servicesDisturbed(first.situation, first.steps);
+  if (intent.isProbing || disturbed.size === 0) return first;
+  return survey(
+    ledger,
+    observer,
+    intent,
+    goal,
+    ({ service, done }) => disturbed.has(service) && done.ready !== undefined,
+  );
 }
 
 /** Looks at the machines and plans, without the lock and without writing. */
@@ -53,7 +73,7 @@ export async function look(world: World, ledger: Ledger, intent: Intent, given?:
   const { signal, release } = linkedSignal(given);
   const fleet = new Fleet(world, { id: ledger.live?.id ?? '', name: ledger.name }, signal);
   try {
-    return await survey(ledger, new Observer(ledger, fleet, signal, intent.isProbing ?? false), intent, PLAIN_GOAL);
+    return await survey(ledger, new Observer(ledger, fleet, signal), intent, PLAIN_GOAL);
   } finally {
     release();
     await fleet.close();
@@ -98,7 +118,7 @@ export function operate(world: World, ledger: Ledger, operation: Operation): Pro
         ledger,
         journal,
         fleet,
-        observer: new Observer(ledger, fleet, signal, intent.isProbing ?? false),
+        observer: new Observer(ledger, fleet, signal),
         plan: intent.plan,
         goal: { ...PLAIN_GOAL, ...intent.goal, abandon },
         skipTerminate: new Set(operation.skipTerminate),
@@ -115,7 +135,7 @@ export function operate(world: World, ledger: Ledger, operation: Operation): Pro
 
 async function carryOut(run: Run, id: string, intent: Intent, operation: Operation): Promise<RunResult> {
   const { ledger, journal, plan, goal, world } = run;
-  const allowance = await approve(run, await survey(ledger, run.observer, intent, goal), intent, operation);
+  const allowance = await approve(run, await surveyToAct(run, intent), intent, operation);
   const startedMs = world.clock.now();
   if (intent.source) await journal.savePlan(id, plan, intent.source.origin, intent.source.blobs);
   if (goal.isTeardown) await journal.setState('destroying');

@@ -22,6 +22,7 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
   const { clock } = context.world;
   const settleMs = commands.ready ? SETTLE_MS.probed : SETTLE_MS.unprobed;
   let last: Outcome | undefined;
+  let tryMs = probeTimeoutMs;
 
   const runningProcess = async () => {
     const process = await member.process();
@@ -35,8 +36,10 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
     const settledAt = clock.now() + settleMs - (process?.uptimeMs ?? settleMs);
     if (commands.ready) {
       const call = { name: 'ready', pid: process?.pid, signal } as const;
-      const limitMs = isOneTry ? Math.min(probeTimeoutMs, timeoutMs) : remainingMs;
+      const limitMs = Math.min(tryMs, remainingMs);
       const outcome = await invoke(context.ledger, await member.host(), record, { ...call, timeoutMs: limitMs });
+      // One try that hangs must not use up all the time, and a slow one must still get to finish.
+      if (outcome.exit === 'timeout') tryMs *= 2;
       // A try that the deadline cut short says less than the one before it.
       if (!last || outcome.exit !== 'timeout' || outcome.lines.length > 0) last = outcome;
       if (outcome.fault) throw new Waiting(last.fault);

@@ -77,8 +77,10 @@ function conditionOf(
   const record = records.members.get(memberKey(service, node));
   const ailment = observed.ailments.get(memberKey(service, node));
   const machine = observed.nodes.get(node)?.state;
-  const step = pending.get(stepId.member(service, node));
-  if (step?.work.kind === 'blocked') return ['pending', step.detail];
+  const once = pending.get(stepId.once(service));
+  const step = once?.node === node ? once : pending.get(stepId.member(service, node));
+  const blocked = [once, pending.get(stepId.member(service, ''))].find((each) => each?.work.kind === 'blocked');
+  if (blocked) return ['pending', blocked.detail];
   if (!record) return ['pending', 'not created yet'];
   if (machine === 'gone') return ['down', 'its machine is gone'];
   if (machine !== 'up') return ['unreachable'];

@@ -1,8 +1,7 @@
 import type { Json } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
+import { LARGEST_OUTPUTS_BYTES } from '../host/interface.ts';
 import { asText, BUILT_IN_OUTPUTS, isMap, isSecret } from '../plan/model.ts';
-
-const LARGEST_BYTES = 1024 * 1024;
 
 /** What a program wrote to `$MUSTER_OUTPUT`. */
 export interface Written {
@@ -22,7 +21,7 @@ export function parseOutputs(program: string, bytes: Buffer): Written {
       error: new MusterError('failed', `${program} wrote ${what} to $MUSTER_OUTPUT`, hint),
     };
   };
-  if (bytes.length > LARGEST_BYTES) return fault('more than the limit of 1 MB');
+  if (bytes.length > LARGEST_OUTPUTS_BYTES) return fault('more than the limit of 1 MB');
   let outputs: unknown;
   try {
     outputs = JSON.parse(new TextDecoder().decode(bytes).trim() || '{}', (key, value: unknown) => {

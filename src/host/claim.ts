@@ -2,6 +2,7 @@
 // identity, so the mark is what tells this machine from a wiped one, and from somebody else's.
 
 import { MusterError } from '../base/errors.ts';
+import { within } from '../base/within.ts';
 import { quote } from '../transports/quote.ts';
 import { removeAgentScript } from './agent-install.ts';
 import { deleteScript } from './files.ts';
@@ -10,8 +11,12 @@ import { pausesIn, REAP } from './reap.ts';
 import { foldersOf, type Site } from './site.ts';
 
 const STOP_GRACE_MS = 10_000;
+const REAP_PATIENCE_MS = 60_000;
 
-const markOf = ({ deployment, node }: Site) => `${deployment.id} ${node.id}`;
+/** The mark is the name of an empty file: a power cut can leave a new file without its content. */
+const markOf = ({ deployment, node }: Site) => `mark.${deployment.id}.${node.id}`;
+
+const FIND_MARK = 'for mark in "$root"/mark.*; do [ -e "$mark" ] && mark=${mark##*/} || mark=; done';
 
 /** `~/` is the home of the user on the machine. */
 const rootWord = ({ root }: Site) => (root.startsWith('~/') ? `"$HOME"${quote(root.slice(1))}` : quote(root));
@@ -25,10 +30,11 @@ for folder in "\${root%/*}" "$root"; do
   [ -O "$folder" ] && [ ! -h "$folder" ] || { echo "$folder is a link, or belongs to another user"; exit 1; }
 done
 cd -P "$root"
-[ -s mark ] || echo ${markOf(site)} >mark
-read -r mark <mark
+${FIND_MARK}
+[ -n "$mark" ] || { mark=${markOf(site)}; : >$mark; }
 printf '%s %s' "$mark" "$PWD"`;
-  const [deployment, node = '', ...path] = (await site.transport.script(script, signal)).toString().split(' ');
+  const [mark = '', ...path] = (await site.transport.script(script, signal)).toString().split(' ');
+  const [, deployment, node = ''] = mark.split('.');
   const root = path.join(' ');
   if (deployment !== site.deployment.id) {
     const message = `${root} belongs to another deployment named "${site.deployment.name}", which has its own ledger`;
@@ -45,16 +51,22 @@ printf '%s %s' "$mark" "$PWD"`;
 
 /** Leaves `$mark` empty if the folder has none. A folder that may not be entered is an error, not an absence. */
 const readMark = (site: Site) => `
-root=${rootWord(site)} mark=
-if [ -e "$root/mark" ]; then read -r mark <"$root/mark" || :; else
+root=${rootWord(site)}
+${FIND_MARK}
+if [ -z "$mark" ]; then
   folder=$root
   while [ -n "$folder" ] && [ ! -e "$folder" ]; do folder=\${folder%/*}; done
   [ -x "$folder/" ] || { echo "this user may not enter $folder"; exit 1; }
 fi`;
 
 export async function isClaimed(site: Site, signal?: AbortSignal): Promise<boolean> {
-  const mark = await site.transport.script(`${readMark(site)}\nprintf %s "$mark"`, signal);
-  return mark.toString() === markOf(site);
+  const script = `${readMark(site)}
+[ -n "$mark" ] || [ ! -d "$root/members" ] || mark=lost
+printf %s "$mark"`;
+  const mark = (await site.transport.script(script, signal)).toString();
+  if (mark !== 'lost') return mark === markOf(site);
+  const hint = `If they are this node's, make the empty file ${markOf(site)} there. If not, move the folder away.`;
+  throw new MusterError('failed', `${site.root} has members but no mark`, hint);
 }
 
 /** Defines `discard FOLDER`, for a member's folder. It prints where it has put any data that it kept. */
@@ -75,9 +87,13 @@ discard() {
 
 export async function removeMember(site: Site, member: Member, files: string[], graceMs: number, signal?: AbortSignal) {
   const { folder, work } = foldersOf(site, member);
-  const script = `${REAP}\n${discardScript(site)}
+  // As a job, so that a process which is slow to end holds up no other member of the node.
+  const reaping = site.transport.job(`${REAP}\nreap ${member.id} ${pausesIn(graceMs)} ${quote(folder)}`);
+  if ((await within(reaping.ended, 2 * graceMs + REAP_PATIENCE_MS, 'the machine', signal)) !== 0) {
+    throw new MusterError('failed', 'some of its processes survive SIGKILL');
+  }
+  const script = `${discardScript(site)}
 root=${quote(site.root)}
-reap ${member.id} ${pausesIn(graceMs)} ${quote(folder)}
 ${site.isDisposable ? '' : deleteScript(work, files)}
 discard ${quote(folder)}`;
   return (await site.transport.script(script, signal)).toString() || undefined;
@@ -92,7 +108,7 @@ reap ${site.node.id} ${pausesIn(STOP_GRACE_MS)} "$root"
 for member in "$root"/members/*; do
   [ ! -d "$member" ] || discard "$member"
 done
-rm -rf "$root/members" "$root/mark"
+rm -rf "$root/members" "$root"/mark.*
 rmdir "$root" "\${root%/*}" 2>/dev/null || :`;
   await site.transport.script(script, signal);
 }

@@ -9,7 +9,7 @@ const LARGEST_INLINE_BYTES = 64 * 1024;
 const PATHS_A_COMMAND = 200;
 
 /** Runs a command on any number of paths, without passing the system's limit on arguments. */
-export function forEachBatch(paths: string[], command: (quoted: string) => string): string {
+function forEachBatch(paths: string[], command: (quoted: string) => string): string {
   const lines = [];
   for (let start = 0; start < paths.length; start += PATHS_A_COMMAND) {
     lines.push(command(quoteAll(paths.slice(start, start + PATHS_A_COMMAND))));

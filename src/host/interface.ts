@@ -3,6 +3,8 @@ import type { ProgramName } from '../plan/model.ts';
 import type { AgentState, NodeObservation } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
 
+export const LARGEST_OUTPUTS_BYTES = 1024 * 1024;
+
 export type Member = Pick<MemberRecord, 'id' | 'service'>;
 
 export interface StagedFile {
@@ -21,7 +23,7 @@ export interface Program {
 
 export interface ProgramResult {
   exit: number | 'timeout';
-  /** What it wrote to `$MUSTER_OUTPUT`. */
+  /** What it wrote to `$MUSTER_OUTPUT`, up to one byte more than is allowed. */
   outputs: Buffer;
   /** The end of its output. It comes with the outputs, as those may say that some of it is secret. */
   lastChunk?: Chunk;

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { within } from '../base/within.ts';
 import { quote, quoteAll } from '../transports/quote.ts';
-import type { Member, Program, ProgramResult } from './interface.ts';
+import { LARGEST_OUTPUTS_BYTES, type Member, type Program, type ProgramResult } from './interface.ts';
 import { pausesIn, REAP } from './reap.ts';
 import { foldersOf, type Site, tagsOf } from './site.ts';
 import { parseTail, tailScript } from './tail.ts';
@@ -10,8 +10,6 @@ const POLL_MS = 250;
 const TERM_GRACE_MS = 1000;
 const KILL_PATIENCE_MS = 5000;
 const LARGEST_KEPT_BYTES = 4 * 1024 * 1024;
-/** One byte more than is allowed, so that the reader can tell. */
-const OUTPUTS_READ_BYTES = 1024 * 1024 + 1;
 
 /**
  * Runs one of a member's programs. It prints to a file, not a pipe: a daemon that it leaves behind
@@ -42,7 +40,7 @@ export async function runProgram(
     return chunk;
   };
   const finish = async () => {
-    const read = (file: string) => `[ ! -s ${file} ] || { head -c ${OUTPUTS_READ_BYTES} ${file}; : >${file}; }`;
+    const read = (file: string) => `[ ! -s ${file} ] || { head -c ${LARGEST_OUTPUTS_BYTES + 1} ${file}; : >${file}; }`;
     const [lastChunk, written] = await Promise.all([
       collect(isProbe ? `rm -f ${quote(log)}` : `[ $size -eq 0 ] || : >${quote(log)}`),
       outputs ? transport.script(read(quote(outputs))) : Buffer.alloc(0),
@@ -90,6 +88,7 @@ function jobScript(site: Site, member: Member, program: Program, { tag, log, out
   const grace = pausesIn(TERM_GRACE_MS);
   // A run that was cut off from this machine could not stop its program. Two copies must not overlap.
   const takeTurn = `
+[ -d ${quote(folders.work)} ] && [ -d ${quote(folders.private)} ] || mkdir -p ${quoteAll([folders.work, folders.private])}
 if [ -s ${running} ]; then read -r earlier <${running}; reap "$earlier" ${grace}; fi
 echo ${tag} >${running}; : >${quote(log)}${outputs ? `; : >${quote(outputs)}` : ''}`;
   return `${REAP}
@@ -102,7 +101,6 @@ stop() {
   kill -KILL "-$!"
 } 2>/dev/null
 trap 'stop; exit 143' TERM
-[ -d ${quote(folders.work)} ] && [ -d ${quote(folders.private)} ] || mkdir -p ${quoteAll([folders.work, folders.private])}
 ${isProbe ? '' : takeTurn}
 (
   cd ${quote(folders.work)} || exit

@@ -5,14 +5,14 @@ const KILL_PATIENCE_MS = 10_000;
  * Defines `reap TAG PAUSES [FOLDER]`, which ends every process that carries the tag, and fails if one
  * remains. They get SIGTERM, and SIGKILL after that many pauses.
  *
- * Redis and nginx overwrite their environment, and with it the tag. So a process that works in
+ * Redis and nginx overwrite their environment, and with it the tag. So a process that works in or prints to
  * FOLDER counts as well, unless it has a terminal: that one is an operator's.
  */
 export const REAP = `
 tagged() {
   grep -lsF "[$1]" /proc/[0-9]*/environ | cut -d/ -f3
-  [ -z "$2" ] || QUOTING_STYLE=literal ls -l /proc/[0-9]*/cwd 2>/dev/null | grep -F "/cwd -> $2/" |
-    sed 's|/cwd -> .*||; s|.*/||' | while read -r pid; do
+  [ -z "$2" ] || QUOTING_STYLE=literal ls -l /proc/[0-9]*/cwd /proc/[0-9]*/fd/1 2>/dev/null | grep -F " -> $2/" |
+    sed 's| -> .*||; s|.*/proc/||; s|/.*||' | while read -r pid; do
       { read -r stat <"/proc/$pid/stat"; } 2>/dev/null || continue
       set -- \${stat##*') '}
       [ "$5" != 0 ] || echo "$pid"

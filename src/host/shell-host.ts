@@ -89,10 +89,12 @@ export class ShellHost implements Host {
   }
 
   async start(member: Member, { command, env, generation, stopTimeoutMs }: ProcessSpec, signal?: AbortSignal) {
+    const tag = tagsOf(`${member.id}-run`);
     const assignment = {
       version: `${member.id} ${generation}`,
       command,
-      env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) },
+      env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) + tag },
+      tag,
       folder: foldersOf(this.site, member).work,
       log: this.logOf(member),
     };

@@ -8,28 +8,35 @@ export interface NamedFile {
   isProgram: boolean;
 }
 
-/** The files that a command names by a relative path. */
+const OPERATOR = '$;';
+const INTERPRETER = /^(\.|source|exec|(.*\/)?(sh|bash|dash|zsh|node|deno|bun|perl|ruby|php|lua|python[\d.]*))$/;
+
+/**
+ * The programs and scripts that a command names by a relative path. Other arguments are not among
+ * them: one may be data that the member changes, which a copy would overwrite.
+ */
 export function filesNamedBy(command: string): NamedFile[] {
-  const lines = command.split('\n').map(wordsOf);
-  const words = lines.flat();
-  const program = words.find((word) => !/^\w+=/.test(word));
-  return words.flatMap((word, index) => {
-    if (/[$`]/.test(word) || words[index - 1] === REDIRECTION) return [];
-    const isProgram = word === program && /^[^/~].*\//.test(word);
-    const isInside = word.startsWith('./') && !isOutside(word);
-    return isProgram || isInside ? [{ path: word, isProgram }] : [];
+  const words = command
+    .split('\n')
+    .flatMap((line) => [...wordsOf(line), OPERATOR])
+    .filter((word) => !/^\w+=/.test(word));
+  const first = words.findIndex((word) => word !== OPERATOR);
+  return words.flatMap((word, index): NamedFile[] => {
+    if (/[$`]/.test(word)) return [];
+    if (index === first) return /^[^/~].*\//.test(word) ? [{ path: word, isProgram: true }] : [];
+    const before = words[index - 1] ?? '';
+    const isRun = before === OPERATOR || INTERPRETER.test(before);
+    return isRun && word.startsWith('./') && !isOutside(word) ? [{ path: word, isProgram: false }] : [];
   });
 }
 
 export const isOutside = (path: string): boolean => /^(\/|~(\/|$)|\.\.(\/|$))/.test(posix.normalize(path));
 
-const REDIRECTION = '>';
-
 function wordsOf(line: string): string[] {
   try {
     return parse(line, () => '$').flatMap((token) => {
       if (typeof token === 'string') return [token];
-      return 'op' in token ? [token.op.startsWith('>') ? REDIRECTION : '$'] : [];
+      return 'op' in token ? [/[<>]|glob/.test(token.op) ? '$' : OPERATOR] : [];
     });
   } catch {
     // Whatever it means is for sh to say.

@@ -34,6 +34,8 @@ export interface Header {
   path: string;
   /** A digest of the file's text. */
   text: string;
+  /** Given vars that the file does not mention. A template may yet use them. */
+  strayVars: string[];
 }
 
 export interface Loaded extends Header {
@@ -113,7 +115,16 @@ class PlanReader {
     };
     if ((raw.name ?? undefined) === undefined) checker.fault([], 'the plan has no name', 'Add one: name: my-system');
     const { name = '', state, protect = false } = checker.check(keys(headerKeys), raw, []) ?? {};
-    return { name, state: state && resolvePath(this.folder, state), protect, path: this.path, text: digest(this.text) };
+    const isStray = (each: string) => !this.references.isDeclared(each) && !this.text.includes(`vars.${each}}`);
+    const strayVars = Object.keys(options.overrides).filter(isStray);
+    return {
+      name,
+      strayVars,
+      state: state && resolvePath(this.folder, state),
+      protect,
+      path: this.path,
+      text: digest(this.text),
+    };
   }
 
   private checkOverrides(): void {

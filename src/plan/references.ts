@@ -1,4 +1,5 @@
 import type { Json } from '../../lib/index.js';
+import { SHORTEST_PART } from '../base/redact.ts';
 import { suggest } from '../base/suggest.ts';
 import { type Checker, FAULTY } from './checker.ts';
 import type { Path } from './document.ts';
@@ -28,6 +29,8 @@ export class References {
   private readonly declared: Map<string, unknown>;
   private readonly expanded = new Map<string, unknown>();
   private readonly expanding = new Set<string>();
+  /** What went into each var from outside the plan: the text, and the var that it overrides, if any. */
+  private readonly inputs = new Map<string, Map<string, string | undefined>>();
   private size = 0;
 
   constructor(checker: Checker, overrides: Record<string, Json>, environment: Environment) {
@@ -53,6 +56,7 @@ export class References {
       return FAULTY;
     }
     this.expanding.add(name);
+    this.inputs.set(name, new Map());
     const declared = this.declared.get(name);
     const override = dig(this.overrides, [name]);
     let value: unknown;
@@ -142,10 +146,9 @@ export class References {
     if (source === 'env') {
       value = dig(this.environment, [keys.join('.')]);
       if (value === undefined) return this.fault(position(), `environment variable ${keys.join('.')} is not set`);
-      if (secret) this.secrets.add(asText(value));
+      this.trace([[asText(value), undefined]], secret);
     } else {
       this.usedVars.add(name);
-      if (secret) this.secretVars.add(name);
       if (!this.declared.has(name) && !Object.hasOwn(this.overrides, name)) {
         return this.fault(position(), `there is no var "${name}"`, suggest(name, this.varNames, 'Vars'));
       }
@@ -153,12 +156,25 @@ export class References {
       value = variable === FAULTY ? FAULTY : dig(variable, rest);
       if (value === undefined) return this.fault(position(), `var "${name}" has no "${rest.join('.')}"`);
       if (value === null) return this.fault(position(), `var "${name}" has no value`, `Give it: --var ${name}=VALUE`);
+      this.trace(
+        Object.hasOwn(this.overrides, name) ? [[asText(value), name]] : [...(this.inputs.get(name) ?? [])],
+        secret,
+      );
     }
     // Vars that refer to vars can multiply like aliases do.
     this.size += JSON.stringify(value)?.length ?? 0;
     if (this.size > LARGEST_EXPANSION)
       this.checker.problems.stop(position(), 'references expand past the limit of 32 MB');
     return value;
+  }
+
+  /** What comes from outside the plan and ends up in a secret, through however many vars, is secret too. */
+  private trace(inputs: [text: string, override: string | undefined][], secret: boolean): void {
+    for (const [text, override] of inputs) {
+      for (const name of this.expanding) this.inputs.get(name)?.set(text, override ?? this.inputs.get(name)?.get(text));
+      if (secret && text.length >= SHORTEST_PART) this.secrets.add(text);
+      if (secret && override !== undefined) this.secretVars.add(override);
+    }
   }
 
   private fault(position: Position, message: string, hint?: string): typeof FAULTY {

@@ -7,7 +7,7 @@ import { described, duration, filled, flag, keys, listOf, mapOf, matching, name,
 const command = (description: string) => optional(filled, description);
 const plainValue = z.union([z.nullable(text), z.array(text)]);
 
-export const envValueSchema = z.union([
+const envValueSchema = z.union([
   plainValue,
   keys({ secret: described(text, 'A value that is hidden in logs, events, errors and outputs.') }),
 ]);
@@ -29,7 +29,7 @@ export const serviceSchema = keys({
   ready: command('Succeeds when the member can serve. Retried until the timeout.'),
   terminate: command('Runs before a member is stopped and removed.'),
   timeout: optional(duration, 'How long each program may take. Default 5m.'),
-  probe_timeout: optional(duration, 'How long ready may take when status or repair probes. Default 10s.'),
+  probe_timeout: optional(duration, 'How long one try of ready may take. Default 10s.'),
   stop_timeout: optional(duration, 'How long the process has between SIGTERM and SIGKILL. Default 10s.'),
 });
 

@@ -6,6 +6,7 @@ import type { Action } from './steps.ts';
 
 export interface MemberFacts {
   service: Service;
+  node: string;
   record?: MemberRecord;
   /** Absent until its machine is up, in which case anything may turn out to have changed. */
   inputs?: MemberInputs;
@@ -23,6 +24,10 @@ export interface Decision {
   /** Set when the actions are a remedy for it, rather than a change. */
   ailment?: Ailment;
 }
+
+/** A member whose agent is down most likely serves all the same. */
+export const isServing = ({ record, ailment }: Pick<MemberFacts, 'record' | 'ailment'>): boolean =>
+  record?.phase === 'serving' && record.done.ready !== undefined && (ailment?.kind ?? 'unsure') === 'unsure';
 
 /** The least that brings one member to what the plan says. */
 export function decide(facts: MemberFacts): Decision {
@@ -42,7 +47,8 @@ export function decide(facts: MemberFacts): Decision {
   const stop = !commands.run && record?.isSupervised === true;
 
   // A change is itself the first thing to try. A start that is only being resumed is not a change.
-  const treated = boot || reload || stop || runsOnce || (start && changed.length > 0) ? undefined : ailment;
+  const isChange = boot || reload || stop || runsOnce || (start && (changed.length > 0 || ailment?.kind === 'unsure'));
+  const treated = isChange ? undefined : ailment;
   const isRebuilt = treated?.kind === 'broken' || (treated?.kind === 'down' && !commands.run);
   if (isRebuilt) boot = Boolean(commands.boot);
   if (isRebuilt || treated?.kind === 'down') start = Boolean(commands.run);

@@ -17,11 +17,11 @@ export function reviewKey({ id, work }: Step): string {
 }
 
 /** The datastores that these steps take members from. */
-export function datastoresAtRisk(steps: Step[]): string[] {
+function datastoresAtRisk(steps: Step[]): string[] {
   const services = steps.flatMap(({ work }) => {
     if (work.kind !== 'remove') return [];
-    const { setup, phase, service } = work.member;
-    return setup.datastore && phase !== 'new' && phase !== 'removing' ? service : [];
+    const { phase, service } = work.member;
+    return work.isDatastore && phase !== 'new' && phase !== 'removing' ? service : [];
   });
   return [...new Set(services)];
 }

@@ -13,11 +13,24 @@ export function planSteps(situation: Situation): Step[] {
   ];
 }
 
-/** Differences that no step will mend. */
-export function planWarnings(situation: Situation): string[] {
-  return [...fatesOf(situation).values()]
+/** Differences that no step will mend, and what the steps cost. */
+export function planWarnings(situation: Situation, steps: Step[]): string[] {
+  const outdated = [...fatesOf(situation).values()]
     .filter((fate) => !fate.ending && isOutdated(fate))
     .map(
       ({ name }) => `node ${name} is outdated: the plan names another machine. "muster replace ${name}" replaces it.`,
     );
+  return [...outdated, ...new Set(steps.flatMap(({ warning }) => warning ?? []))];
+}
+
+/** The services from which these steps take a member while they count on another. */
+export function servicesDisturbed({ plan, records }: Situation, steps: Step[]): Set<string> {
+  const sizes = new Map(plan.services.map(({ name }) => [name, 0]));
+  for (const { service } of records.members.values())
+    if (sizes.has(service)) sizes.set(service, (sizes.get(service) ?? 0) + 1);
+  const disturbs = ({ action, destructive, work }: Step) =>
+    work.kind === 'member' ? action === 'update' && work.actions.includes('ready') : destructive;
+  return new Set(
+    steps.flatMap((step) => (step.service && (sizes.get(step.service) ?? 0) > 1 && disturbs(step) ? step.service : [])),
+  );
 }

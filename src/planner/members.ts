@@ -1,6 +1,6 @@
 import { MusterError } from '../base/errors.ts';
-import type { Read, Service } from '../plan/model.ts';
-import { type Decision, decide } from './actions.ts';
+import type { Read, Self, Service } from '../plan/model.ts';
+import { type Decision, decide, isServing, type MemberFacts } from './actions.ts';
 import { inputsOf, type MemberInputs, type Scope } from './inputs.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
@@ -46,65 +46,61 @@ export class MemberPlanner {
     const { name, commands } = service;
     const once = this.situation.records.once.get(name);
     if (commands.once && once?.state === 'started') {
+      // While the program runs, this has the id of a running step, and so does not fire.
       const message = `the once program of "${name}" was started on ${once.node}, and its outcome is unknown`;
       const hint = `Find out whether it finished, then run "muster resolve ${name} --done" or "--retry".`;
-      return [blocked(name, once.node, new MusterError('refused', message, hint), [])];
+      return [blocked(stepId.once(name), name, new MusterError('refused', message, hint), [])];
     }
-    const isOncePending = Boolean(commands.once) && once?.key !== service.onceKey;
-    const reachable = () => service.nodes.find((node) => this.fates.get(node)?.seen?.state !== 'unreachable');
-    const onceNode = isOncePending ? (reachable() ?? service.nodes[0]) : undefined;
     try {
-      return this.memberSteps(service, needs, onceNode);
+      return this.memberSteps(service, needs, Boolean(commands.once) && once?.key !== service.onceKey);
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
-      return [blocked(name, undefined, error, needs)];
+      return [blocked(stepId.member(name, ''), name, error, needs)];
     }
   }
 
-  private memberSteps(service: Service, needs: string[], onceNode: string | undefined): Step[] {
+  private memberSteps(service: Service, needs: string[], isOncePending: boolean): Step[] {
+    const fillIn = inputsOf(service, (reads) => this.lookUp(reads));
+    const members = service.nodes.map((node) => this.factsOf(service, node, fillIn));
+    // A member that is out of service anyway runs it, if there is one: it could not start before that.
+    const runner = isOncePending ? (members.find((member) => !isServing(member)) ?? members[0]) : undefined;
+    const weakened = gate.weakened(service.name);
+    const turns = { serving: [weakened], ailing: [] as string[] };
+    return members.flatMap((member) => {
+      const facts = { ...member, runsOnce: member === runner };
+      const decision = decide(facts);
+      if (decision.actions.length === 0) return [];
+      const step = memberStep(facts, decision);
+      step.after.push(...needs);
+      if (!isServing(member) || decision.ailment) step.holds.push(weakened);
+      // A change goes to one member at a time, first to those that are down, and then only while all the others serve.
+      if (member.record?.phase === 'serving' && !decision.ailment && decision.actions.includes('ready')) {
+        const queue = isServing(member) ? 'serving' : 'ailing';
+        step.after.push(...turns[queue]);
+        turns[queue] = queue === 'serving' ? [weakened, step.id] : [step.id];
+      }
+      return step;
+    });
+  }
+
+  private factsOf(service: Service, node: string, fillIn: (self: Self) => MemberInputs): Omit<MemberFacts, 'runsOnce'> {
     const { plan, observed, goal } = this.situation;
     const { name } = service;
-    const fillIn = inputsOf(service, (reads) => this.lookUp(reads));
-    const steps: Step[] = [];
-    let turn = gate.weakened(name);
-    for (const node of service.nodes) {
-      const key = memberKey(name, node);
-      const { isSettled, record: machine, spec, seen } = this.fates.get(node) as Fate;
-      const record = this.recordOf(service, node);
-      const [address, data] = [machine?.address ?? '', dataFolder(machine?.root ?? '', name)];
-      const self = { address, node, service: name, deployment: plan.name, zone: spec?.zone ?? '', data };
-      const inputs = isSettled ? fillIn(self) : undefined;
-      const agent = agentOf(seen);
-      const ailment = record && observed.ailments.get(key);
-      const isStopped = Boolean(ailment && record.isSupervised && agent && !agent.processes.get(name)?.pid);
-      const isRestartAsked = record !== undefined && goal.restart.get(record.id) === record.generation;
-      const decision = decide({
-        service,
-        record,
-        inputs,
-        ailment,
-        isStopped,
-        isRestartAsked,
-        runsOnce: node === onceNode,
-      });
-      if (decision.actions.length === 0) continue;
-
-      const step = memberStep(service, node, record, inputs, decision, isRestartAsked);
-      step.after.push(...needs);
-      // A member whose agent is down most likely serves all the same.
-      const isAiling = ailment !== undefined && (ailment.kind !== 'unsure' || decision.ailment !== undefined);
-      const isServing = record?.phase === 'serving' && record.done.ready !== undefined && !isAiling;
-      if (node === onceNode) step.holds.push(gate.once(name), gate.weakened(name));
-      else if (!isServing) step.holds.push(gate.weakened(name));
-      else if (decision.actions.includes('ready')) {
-        // Members that serve change one at a time, and only while all the others serve.
-        step.after.push(gate.weakened(name), turn);
-        turn = step.id;
-      }
-      if (node !== onceNode && decision.actions.includes('start')) step.after.push(gate.once(name));
-      steps.push(step);
-    }
-    return steps;
+    const { isSettled, record: machine, spec, seen } = this.fates.get(node) as Fate;
+    const record = this.recordOf(service, node);
+    const [address, data] = [machine?.address ?? '', dataFolder(machine?.root ?? '', name)];
+    const self = { address, node, service: name, deployment: plan.name, zone: spec?.zone ?? '', data };
+    const agent = agentOf(seen);
+    const ailment = record && observed.ailments.get(memberKey(name, node));
+    return {
+      service,
+      node,
+      record,
+      inputs: isSettled ? fillIn(self) : undefined,
+      ailment,
+      isStopped: Boolean(ailment && record.isSupervised && agent && !agent.processes.get(name)?.pid),
+      isRestartAsked: record !== undefined && goal.restart.get(record.id) === record.generation,
+    };
   }
 
   /** The member that is there and stays. */
@@ -126,14 +122,8 @@ export class MemberPlanner {
   }
 }
 
-function memberStep(
-  service: Service,
-  node: string,
-  record: MemberRecord | undefined,
-  inputs: MemberInputs | undefined,
-  { actions, reason, isRestart, ailment }: Decision,
-  isRestartAsked: boolean,
-): Step {
+function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }: Decision): Step {
+  const { service, node, record, inputs, isRestartAsked, runsOnce } = facts;
   const { name, commands } = service;
   const words = actions.flatMap((action) => {
     if (action === 'start') return record?.isSupervised ? 'restart' : 'start';
@@ -145,16 +135,23 @@ function memberStep(
   else if (isRestartAsked) action = 'restart';
   const known = inputs?.unknown.length === 0 ? inputs : undefined;
   const needsAgent = commands.run || record?.isSupervised;
+  const own = stepId.member(name, node);
+  // The step with the once program has one id wherever it runs, so a later planning that picks another node
+  // cannot start a second. It and the member's ordinary step keep each other out.
+  const once = runsOnce
+    ? { id: stepId.once(name), holds: [gate.once(own)], after: [own] }
+    : { id: own, holds: [], after: [gate.once(own), ...(actions.includes('start') ? [stepId.once(name)] : [])] };
   return makeStep({
-    id: stepId.member(name, node),
+    id: once.id,
     action,
     service: name,
     node,
     detail: [words.join(', '), reason && `(${reason})`].filter(Boolean).join(' '),
     tentative: record !== undefined && !known,
     work: { kind: 'member', service, node, actions, inputs: known, isRestart, ailment },
-    holds: [gate.service(name), ...(actions.includes('stop') ? [gate.occupied(node)] : [])],
+    holds: [gate.service(name), ...once.holds, ...(actions.includes('stop') ? [gate.occupied(node)] : [])],
     after: [
+      ...once.after,
       stepId.launch(node),
       gate.machine(node),
       ...(needsAgent ? [gate.agent(node)] : []),
@@ -163,18 +160,15 @@ function memberStep(
   });
 }
 
-/** With a node, it has the id of that member's step, so that it does not fire while that step is at work. */
-function blocked(service: string, node: string | undefined, error: MusterError, after: string[]): Step {
-  const id = stepId.member(service, node ?? '');
-  const holds = [gate.service(service)];
+function blocked(id: string, service: string, error: MusterError, after: string[]): Step {
+  const work = { kind: 'blocked', error } as const;
   return makeStep({
     id,
     action: 'blocked',
     service,
-    node,
     detail: error.message,
-    work: { kind: 'blocked', error },
-    holds,
+    work,
+    holds: [gate.service(service)],
     after,
   });
 }

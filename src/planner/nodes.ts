@@ -20,8 +20,7 @@ export interface Fate {
 
 const same = (a: unknown, b: unknown): boolean => JSON.stringify(a) === JSON.stringify(b);
 
-export const isSameMachine = (a: NodeSpec, b: NodeSpec): boolean =>
-  a.provider === b.provider && same(a.machine, b.machine);
+const isSameMachine = (a: NodeSpec, b: NodeSpec): boolean => a.provider === b.provider && same(a.machine, b.machine);
 
 export const isSameAccess = (a: NodeSpec, b: NodeSpec): boolean => same(a.access, b.access);
 

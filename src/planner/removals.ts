@@ -1,4 +1,4 @@
-import { inOrderOfNeed } from '../plan/model.ts';
+import { inOrderOfNeed, type Service } from '../plan/model.ts';
 import type { Fate } from './nodes.ts';
 import { type MemberRecord, memberKey } from './records.ts';
 import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
@@ -13,7 +13,7 @@ import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
  */
 export function removalSteps(situation: Situation, fates: Map<string, Fate>): Step[] {
   const { plan, records, observed, goal } = situation;
-  const planned = new Set(plan.services.map(({ name }) => name));
+  const planned = new Map(plan.services.map((service) => [service.name, service]));
   const wanted = new Set<string>();
   const growing = new Set<string>();
   for (const { name, nodes } of plan.services) {
@@ -47,10 +47,16 @@ export function removalSteps(situation: Situation, fates: Map<string, Fate>): St
     const followsNeeds = !planned.has(service) && needs.some((need) => early.has(need));
     const afterEarly = dependants.map(gate.leavingEarly);
     const afterAll = [gate.service(service), ...dependants.flatMap((name) => [gate.service(name), gate.leaving(name)])];
-    let turn: string[] = [];
+    const stays = (node: string) => records.members.has(memberKey(service, node)) && !fates.get(node)?.ending;
+    const isMissed = planned.has(service) || dependants.some((name) => planned.has(name));
+    const isOut = isMissed && !planned.get(service)?.nodes.some(stays) && leavers.get(service)?.every(mustGoEarly);
+    const outage = isOut
+      ? `${service} will be out of service for a time: it has to go before its successor can start`
+      : undefined;
+    let turn = planned.has(service) ? [gate.weakened(service)] : [];
     for (const member of leavers.get(service) ?? []) {
       const fate = fates.get(member.node) as Fate;
-      const step = removalStep(member, fate, planned.has(service));
+      const step = removalStep(member, fate, planned.get(service));
       const isEarly = followsNeeds || mustGoEarly(member);
       const isStuck = [step.id, stepId.reach(fate.name), stepId.agent(fate.name)].some((id) => observed.failed.has(id));
       if (!(goal.isTeardown && isStuck))
@@ -64,6 +70,7 @@ export function removalSteps(situation: Situation, fates: Map<string, Fate>): St
         // A service that stays loses one member at a time.
         if (planned.has(service)) turn = [step.id];
       }
+      if (isEarly && step.destructive && !goal.isTeardown) step.warning = outage;
       steps.push(step);
     }
   }
@@ -89,9 +96,9 @@ function relationsOf({ plan, records }: Situation): Map<string, { needs: string[
   return relations;
 }
 
-function removalStep(member: MemberRecord, { isLost, ending }: Fate, isServicePlanned: boolean): Step {
+function removalStep(member: MemberRecord, { isLost, ending }: Fate, planned: Service | undefined): Step {
   const { service, node, setup } = member;
-  const why = ending ?? (isServicePlanned ? 'no longer placed there' : 'not in the plan');
+  const why = ending ?? (planned ? 'no longer placed there' : 'not in the plan');
   const words = [setup.commands.terminate && 'terminate', member.isSupervised && 'stop'].filter(Boolean).join(', ');
   return makeStep({
     id: stepId.remove(service, node),
@@ -100,7 +107,7 @@ function removalStep(member: MemberRecord, { isLost, ending }: Fate, isServicePl
     node,
     detail: `${isLost || !words ? '' : `${words} `}(${why})`,
     destructive: !isLost && member.phase !== 'removing',
-    work: { kind: 'remove', member, isLost },
+    work: { kind: 'remove', member, isLost, isDatastore: setup.datastore || planned?.datastore === true },
     holds: [gate.occupied(node)],
     after: [gate.machine(node), ...(member.isSupervised ? [gate.agent(node)] : [])],
   });

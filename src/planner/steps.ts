@@ -36,7 +36,7 @@ export type Work =
   | { kind: 'remove-agent'; node: NodeRecord }
   | MemberWork
   /** `isLost`: its machine is gone or given up, so only the record goes. */
-  | { kind: 'remove'; member: MemberRecord; isLost: boolean }
+  | { kind: 'remove'; member: MemberRecord; isLost: boolean; isDatastore: boolean }
   /** `isAbandoned`: the machine is not asked. */
   | { kind: 'destroy'; node: NodeRecord; isAbandoned: boolean }
   | { kind: 'blocked'; error: MusterError };
@@ -47,6 +47,8 @@ export type Work =
  */
 export interface Step extends PlannedStep {
   work: Work;
+  /** A cost of the step that the user may not expect. */
+  warning?: string;
   holds: string[];
   after: string[];
 }
@@ -56,7 +58,8 @@ export const gate = {
   service: (name: string) => `service:${name}`,
   /** One of its members is out of service, so no other may be taken out. */
   weakened: (name: string) => `weakened:${name}`,
-  once: (name: string) => `once:${name}`,
+  /** The member is to run its service's once program. */
+  once: (member: string) => `once:${member}`,
   leaving: (name: string) => `leaving:${name}`,
   leavingEarly: (name: string) => `leaving-early:${name}`,
   /** The node cannot be worked on yet. */
@@ -74,6 +77,7 @@ export const stepId = {
   reach: (node: string) => `reach ${node}`,
   agent: (node: string) => `agent ${node}`,
   member: (service: string, node: string) => `member ${service}/${node}`,
+  once: (service: string) => `once ${service}`,
   remove: (service: string, node: string) => `remove ${service}/${node}`,
   destroy: (node: string) => `destroy ${node}`,
 };

@@ -8,7 +8,7 @@ import { retry } from '../base/retry.ts';
 import type { Entry, Lease, Store, Transaction } from './interface.ts';
 
 /** The version of the tables below, kept in `user_version`. */
-export const SQLITE_FORMAT = 1;
+const SQLITE_FORMAT = 1;
 
 const TABLES = `
   CREATE TABLE entries (key TEXT PRIMARY KEY, revision INTEGER NOT NULL, lease TEXT, value TEXT NOT NULL);

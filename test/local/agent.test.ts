@@ -16,10 +16,13 @@ async function running(web) {
 const isRunning = (shop, pid) => shop.processes().some((each) => each.pid === pid);
 
 test('a process that ends is started again, without the children that it left', async () => {
-  const { shop, look, first } = await running({ run: 'sleep 1001 & exec sleep 1000' });
+  const { shop, look, first } = await running({ run: 'env -i sleep 1001 & setsid sleep 1001 & exec sleep 1000' });
   process.kill(first.pid, 'SIGKILL');
   await expect.poll(look).toMatchObject({ state: 'ready', restarts: 1 });
-  await expect.poll(() => shop.processes().filter(({ command }) => command === 'sleep 1001')).toHaveLength(1);
+  const children = () => shop.processes().filter(({ command }) => command === 'sleep 1001');
+  await expect.poll(children).toHaveLength(2);
+  await shop.ok('restart', 'web');
+  await expect.poll(children).toHaveLength(2);
   expect(isRunning(shop, first.pid)).toBe(false);
 });
 

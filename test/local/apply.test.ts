@@ -216,3 +216,8 @@ test('--json prints one event a line, also for an error', async () => {
   rmSync(join(shop.folder, 'muster.yaml'));
   expect(jsonLines((await shop.run('apply', '--json')).stdout)).toMatchObject([{ type: 'error', code: 'invalid' }]);
 });
+
+test('a try of ready that hangs is cut short, and a slow one still gets to finish', async () => {
+  const ready = '[ -e tried ] || { touch tried; sleep 1000; }; sleep 0.7';
+  await project(localPlan({}, { web: { ready, probe_timeout: '200ms' } })).apply();
+});

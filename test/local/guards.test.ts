@@ -113,3 +113,31 @@ test('a name alone finds a deployment wherever its ledger is, unless two have it
   shop.env.MUSTER_STATE = undefined;
   await shop.ok('status', '--name', 'shop');
 });
+
+test('a misspelt --var does not turn destroy on the default deployment', async () => {
+  const shop = project(localPlan({ app: 1 }, {}, { name: 'shop-${vars.stage}', vars: { stage: 'live' } }));
+  await shop.apply();
+  expect(await shop.exits(1, 'destroy', '--yes', '--var', 'stge=test')).toContain(
+    '"stge", which this plan neither declares',
+  );
+  await shop.ok('status');
+});
+
+test('a plan with the same text but other scripts is another plan', async () => {
+  const plan = localPlan({}, { web: { boot: './boot.sh' } });
+  const shop = project({ 'muster.yaml': plan, 'boot.sh': ':', 'other/muster.yaml': plan, 'other/boot.sh': 'true' });
+  await shop.apply();
+  for (const verb of ['apply', 'destroy']) await shop.exits(3, verb, '--yes', '-f', 'other/muster.yaml');
+});
+
+test('replace takes nothing from an edited plan but its own node', async () => {
+  const shop = project(
+    localPlan({ app: 2 }, { web: { role: 'app', boot: './boot.sh', terminate: noting('terminate') } }),
+  );
+  shop.write({ 'boot.sh': noting('boot') });
+  await shop.apply();
+  shop.takeLog();
+  shop.edit('"count": 2', '"count": 1');
+  await shop.ok('replace', 'app-1', '--yes');
+  expect(shop.note()).toEqual(['terminate web app-1', 'boot web app-1']);
+});

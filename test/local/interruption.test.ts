@@ -98,3 +98,10 @@ test('after kill -9 at any event of apply, repair or destroy, a second run leaks
   }
   expect(count).toBeGreaterThan(15);
 }, 400_000);
+
+test('a once program that a signal kills is in doubt too', async () => {
+  const shop = project(localPlan({}, { web: { once: `${noting('once')}; kill -9 $$` } }));
+  expect(await shop.exits(1, 'apply', '--yes')).toContain('Its outcome is unknown');
+  await shop.exits(3, 'apply', '--yes');
+  expect(shop.note()).toHaveLength(1);
+});

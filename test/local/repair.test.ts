@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { localPlan, noting, project } from '../support/project.ts';
@@ -76,4 +76,13 @@ test('restart goes member by member, and replace makes a new machine', async () 
   expect((await shop.json('status')).nodes.map(({ id }, index) => id === nodes[index].id)).toEqual([true, false]);
   expect(await shop.exits(1, 'restart', 'wbe')).toContain('Did you mean "web"?');
   expect(await shop.exits(1, 'replace', 'app-3', '--yes')).toContain('has no node "app-3"');
+});
+
+test('a machine that has members is not taken for gone because its mark is', async () => {
+  const shop = await applied();
+  const node = join(shop.state, 'shop/nodes/app-1');
+  const mark = readdirSync(node).find((name) => name.startsWith('mark'));
+  rmSync(join(node, mark));
+  expect(await shop.exits(1, 'repair')).toContain(`make the empty file ${mark}`);
+  expect([shop.note(), shop.processes().length]).toEqual([[], 4]);
 });

@@ -61,3 +61,11 @@ test('outputs that cannot be read are an error that does not quote them', async 
   expect(printed).toContain('boot wrote text that is not JSON to $MUSTER_OUTPUT');
   expect(printed).not.toMatch(SECRET);
 });
+
+test('what goes into a secret from outside is secret too, through any number of vars', async () => {
+  const web = { env: { URL: { secret: 'at ${vars.url}' }, PART: '${vars.password}' }, boot: 'echo "$PART"' };
+  const shop = project(localPlan({}, { web }, { vars: { url: 'db://me:${vars.password}@host' } }));
+  await shop.ok('plan', '--var', `password=${ROTATED}`, '--out', 'saved');
+  expect(readFileSync(join(shop.folder, 'saved'), 'utf8')).not.toMatch(SECRET);
+  expect(await shop.apply('--var', `password=${ROTATED}`, '--verbose')).toContain('boot | [secret]');
+});

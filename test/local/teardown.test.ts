@@ -91,3 +91,17 @@ test('a daemon that boot left outlives the run, and goes with its member', async
   await shop.apply();
   expect(shop.processes()).toEqual([]);
 });
+
+test('a process that is slow to end holds up no other member of its node', async () => {
+  const boot = `(cd /; exec env -i sh -c 'trap "" TERM; echo $$ >"$0/pid"; until [ -e "$0/go" ]; do sleep 0.05; done' "$NOTES") &`;
+  const web = { role: 'app', boot: 'true' };
+  const shop = project(localPlan({ app: 1 }, { old: { role: 'app', boot, stop_timeout: '1h' }, web }));
+  await shop.apply();
+  await expect.poll(() => shop.note('pid')).toHaveLength(1);
+  shop.write(localPlan({ app: 1 }, { web: { ...web, boot: 'sleep 0.5' } }));
+  const applying = shop.start('apply', '--yes');
+  await expect.poll(() => applying.stdout).toContain('done   web/app-1');
+  expect(applying.stdout).not.toContain('done   old/app-1');
+  shop.touch('go');
+  expect((await applying.ended).code).toBe(0);
+});

@@ -160,7 +160,8 @@ nodes: { two: { roles: [new] } }`,
 
 test.each([
   ['./a.sh --flag', ['a.sh']],
-  ['A=1 bin/b.sh ./a.sh', ['a.sh', 'bin/b.sh']],
+  ['A=1 bin/b.sh ./a.sh', ['bin/b.sh']],
+  ['true; A=1 ./a.sh | /usr/bin/python3 ./bin/b.sh', ['a.sh', 'bin/b.sh']],
   ['"./é c.sh" && ./built-later', ['é c.sh']],
   ['./é\\ c.sh', ['é c.sh']],
   ['sh ./a.sh', ['a.sh']],
