@@ -14,25 +14,22 @@ import { checkOwner, type LoadedTarget, Target } from './target.ts';
 import { realWorld } from './world.ts';
 
 /** What applying a plan file asks of the engine. */
-function toApply(ledger: Ledger, target: Target, loaded: LoadedTarget, takeOver = false): Intent {
+function toApply(ledger: Ledger, loaded: LoadedTarget, takeOver = false): Intent {
   if (!takeOver) checkOwner(ledger, loaded);
   const { plan, blobs, warnings, text, content, overrides } = loaded;
   const earlier = ledger.live?.origin;
   // A copy of the plan may apply it, but the deployment stays with the original for as long as that exists.
   const path = earlier && !takeOver && existsSync(earlier.path) ? earlier.path : loaded.path;
-  const check = (survey: Survey) => checkLeftOutVars(survey, target, overrides, earlier?.overrides ?? {});
+  const check = (survey: Survey) => checkLeftOutVars(survey, loaded, earlier?.overrides ?? {});
   return { plan, source: { origin: { path, text, content, overrides }, blobs, warnings }, check };
 }
 
-/** Forgetting `--var size=5` must not shrink a cluster. Only removals that the earlier values would avoid count. */
-function checkLeftOutVars(
-  { steps, situation }: Survey,
-  target: Target,
-  now: LoadedTarget['overrides'],
-  earlier: typeof now,
-) {
+/** Forgetting `--var size=5` must not shrink a cluster, nor replay an old `once`. Only steps that the earlier values would avoid count. */
+function checkLeftOutVars({ steps, situation }: Survey, { target, overrides: now }: LoadedTarget, earlier: typeof now) {
   const leftOut = Object.keys(earlier).filter((name) => !Object.hasOwn(now, name));
-  const removals = steps.filter((step) => step.destructive);
+  const removals = steps.filter(
+    ({ destructive, work }) => destructive || (work.kind === 'member' && work.actions.includes('once')),
+  );
   if (leftOut.length === 0 || removals.length === 0) return;
   const anyway = new Set<string>();
   try {
@@ -48,15 +45,14 @@ function checkLeftOutVars(
   throw new MusterError(
     'refused',
     message,
-    'Give the var again: with its earlier value, or with the smaller one that you mean.',
+    'Give the var again: with its earlier value, or with the one that you mean.',
   );
 }
 
-export function plan(given: DeploymentOptions, options: PlanOptions): Promise<Preview> {
-  const target = new Target(given);
-  const loaded = target.load();
+export async function plan(given: DeploymentOptions, options: PlanOptions): Promise<Preview> {
+  const loaded = await new Target(given).open();
   return withLedger(loaded, async (ledger) => {
-    const intent = toApply(ledger, target, loaded, options.takeOver);
+    const intent = toApply(ledger, loaded, options.takeOver);
     const survey = await look(realWorld(folderOf(loaded)), ledger, intent, options.signal);
     const { preview, steps } = survey;
     try {
@@ -75,13 +71,15 @@ export function plan(given: DeploymentOptions, options: PlanOptions): Promise<Pr
 export async function apply(given: DeploymentOptions, options: ApplyOptions): Promise<RunResult> {
   const saved = options.saved === undefined ? undefined : readSavedPlan(options.saved);
   const target = new Target(saved ? optionsOf(saved, given, new Target(given).overrides) : given);
-  const loaded = target.load();
+  const loaded = await target.open();
+  if (saved && saved.content !== loaded.content)
+    loaded.warnings.push('the plan or its files have changed since the preview was saved');
   const world = realWorld(folderOf(loaded));
   let reviewed = saved && new Set(saved.reviewed);
   let { onEvent } = options;
   if (options.confirm && !reviewed && !hasLedger(loaded)) {
     // The lock lives in the ledger. Asking first means that "no" leaves no ledger behind.
-    const { preview } = await withLedger(loaded, (ledger) => look(world, ledger, toApply(ledger, target, loaded)));
+    const { preview } = await withLedger(loaded, (ledger) => look(world, ledger, toApply(ledger, loaded)));
     onEvent?.({ time: timestamp(world.clock), type: 'planned', preview });
     if (preview.steps.length > 0) await getConsent(preview, options);
     reviewed = new Set();
@@ -92,7 +90,7 @@ export async function apply(given: DeploymentOptions, options: ApplyOptions): Pr
       ...options,
       onEvent,
       verb: 'apply',
-      intend: async () => ({ ...toApply(ledger, target, loaded, options.takeOver), reviewed }),
+      intend: async () => ({ ...toApply(ledger, loaded, options.takeOver), reviewed }),
       onRecorded: () => setLinked(loaded, true),
     });
   return withLedger(loaded, run, true);

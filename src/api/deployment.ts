@@ -43,12 +43,12 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
 
   return {
     async validate() {
-      const { name, plan, warnings } = new Target(given).load();
+      const { name, plan, warnings } = await new Target(given).open();
       const nodes = plan.nodes.filter((node) => node.name !== CONTROLLER).length;
       const members = plan.services.reduce((sum, service) => sum + service.nodes.length, 0);
       return { deployment: name, nodes, members, warnings };
     },
-    plan: async (options = {}) => plan(given, options),
+    plan: (options = {}) => plan(given, options),
     apply: (options = {}) => apply(given, options),
     repair: (options = {}) => change('repair', options, toRepair),
     restart: (service, options = {}) =>

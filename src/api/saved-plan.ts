@@ -15,6 +15,8 @@ const savedPlan = z.object({
   format: z.literal(SAVED_PLAN_FORMAT),
   deployment: z.string(),
   file: z.string(),
+  /** A digest of the plan and its files. */
+  content: z.string(),
   state: z.string(),
   vars: z.record(z.string(), z.unknown()),
   /** Vars that were given, but hold secrets. They have to be given again. */
@@ -30,6 +32,7 @@ export function writeSavedPlan(path: string, loaded: LoadedTarget, { steps, prev
     format: SAVED_PLAN_FORMAT,
     deployment: loaded.name,
     file: loaded.file,
+    content: loaded.content,
     state: loaded.state,
     vars: Object.fromEntries(vars.filter(([name]) => !loaded.secretVars.has(name))),
     withheld: vars.map(([name]) => name).filter((name) => loaded.secretVars.has(name)),

@@ -14,7 +14,22 @@ export interface Found extends Location {
   header?: Header;
 }
 
-export type LoadedTarget = Loaded & Location & { file: string; overrides: Record<string, Json> };
+export type LoadedTarget = Loaded & Location & { file: string; overrides: Record<string, Json>; target: Target };
+
+/** `path` is the plan file of a deployment that is live. */
+type Applied = Location & { path?: string };
+
+const ledgersNamed = (name: string, state?: string): Promise<Applied[]> =>
+  Promise.all(
+    findLedgers(state, name).map((each) =>
+      withLedger(each, async ({ live }) => ({ ...each, path: live?.origin.path })),
+    ),
+  );
+
+/** Forgetting `--state` must not launch a second copy: where nothing names a folder, the plan's own ledger is used. */
+async function stateOf({ name, state, path }: Header): Promise<string> {
+  return state ?? (await ledgersNamed(name)).find((each) => each.path === path)?.state ?? defaultState();
+}
 
 export function checkName(name: string): string {
   if (!NAME.test(name)) throw new MusterError('invalid', `"${name}" must be ${NAME_RULE}`);
@@ -35,27 +50,50 @@ export class Target {
   }
 
   /** `fallback` gives values for vars that the options do not. */
-  load(fallback: Record<string, Json> = {}): LoadedTarget {
-    const overrides = { ...fallback, ...this.overrides };
-    const loaded = loadPlan(this.file(), this.loadOptions(overrides));
-    return { ...loaded, state: loaded.state ?? defaultState(), file: resolve(this.file()), overrides };
+  load(fallback: Record<string, Json> = {}): Loaded {
+    return loadPlan(this.file(), this.loadOptions({ ...fallback, ...this.overrides }));
+  }
+
+  /** Loads the plan and finds its ledger. With only a name to go by, the plan is the file that was applied. */
+  async open(): Promise<LoadedTarget> {
+    const { name, file } = this.options;
+    const isNameAlone = name !== undefined && file === undefined && !existsSync(DEFAULT_FILE);
+    const applied = isNameAlone ? await this.findByName(name) : undefined;
+    if (applied?.path) return new Target({ ...this.options, file: applied.path, state: applied.state }).open();
+    const loaded = this.load();
+    return {
+      ...loaded,
+      state: await stateOf(loaded),
+      file: resolve(this.file()),
+      overrides: this.overrides,
+      target: this,
+    };
   }
 
   /** Finds a deployment by its name or, failing that, by its plan file, of which only the header need be sound. */
   async find(): Promise<Found> {
-    const { name, file, state } = this.options;
-    if (name === undefined || file !== undefined) {
-      const header = loadHeader(this.file(), this.loadOptions(this.overrides));
-      return { name: header.name, state: header.state ?? defaultState(), header };
+    const { name, file } = this.options;
+    if (name !== undefined && file === undefined) return this.findByName(name);
+    let header: Header;
+    try {
+      header = loadHeader(this.file(), this.loadOptions(this.overrides));
+    } catch (error) {
+      if (!(error instanceof MusterError) || error.problems.length === 0) throw error;
+      const hint = 'With --name and no -f, an applied deployment is found without its plan.';
+      throw new MusterError('invalid', error.message, hint, error.problems);
     }
-    const found = findLedgers(chosenState(state), name);
-    const isLive = await Promise.all(found.map((each) => withLedger(each, async ({ live }) => live !== undefined)));
-    const live = found.filter((_, index) => isLive[index]);
+    return { name: header.name, state: await stateOf(header), header };
+  }
+
+  private async findByName(name: string): Promise<Applied> {
+    const state = chosenState(this.options.state);
+    const found = await ledgersNamed(name, state);
+    const live = found.filter(({ path }) => path !== undefined);
     if (live.length > 1) {
       const hint = `Choose with --state: ${live.map((each) => each.state).join(', ')}`;
       throw new MusterError('invalid', `${live.length} deployments are named "${name}"`, hint);
     }
-    return live[0] ?? found[0] ?? { name, state: chosenState(state) ?? defaultState() };
+    return live[0] ?? found[0] ?? { name, state: state ?? defaultState() };
   }
 
   private file(): string {

@@ -1,4 +1,4 @@
-const REDACTED = '[secret]';
+export const REDACTED = '[secret]';
 
 /** A part of a longer secret that is shorter than this gives nothing away, and would match everywhere. */
 export const SHORTEST_PART = 4;

@@ -10,5 +10,7 @@ export async function main(argv: string[], loadVerbs: LoadVerbs): Promise<void> 
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     process.exitCode = error.exitCode;
+    if (error.exitCode !== 0 && argv.includes('--json'))
+      loadVerbs().printErrorEvent('invalid', error.message.replace(/^error: /, ''));
   }
 }

@@ -8,7 +8,7 @@ export interface Progress {
   close(): void;
 }
 
-const titleOf = ({ service, node = '', action }: PlannedStep) => `${service ? `${service}/${node}` : node}: ${action}`;
+const titleOf = ({ service, node, action }: PlannedStep) => `${[service, node].filter(Boolean).join('/')}: ${action}`;
 
 /** The lines that stay on the screen, or go into a pipe. */
 function lastingLines(event: Event, isVerbose: boolean): string | undefined {

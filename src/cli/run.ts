@@ -1,4 +1,4 @@
-import type { ErrorCode } from '../../lib/index.js';
+import type { ErrorCode, Problem } from '../../lib/index.js';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
 import { plain, print, printError } from './terminal.ts';
 import { type Flags, type Verb, verbs } from './verbs.ts';
@@ -24,9 +24,12 @@ function report(thrown: unknown, { json, debug }: Flags): number {
   const hint = debug ? undefined : '--debug shows where it happened.';
   const error = thrown instanceof MusterError ? thrown : new MusterError('failed', messageOf(thrown), hint);
   const { code, message, problems } = error;
-  if (json)
-    print(JSON.stringify({ time: new Date().toISOString(), type: 'error', code, message, hint: error.hint, problems }));
+  if (json) printErrorEvent(code, message, error.hint, problems);
   printError(plain(problems.length > 0 ? explain(error) : `error: ${explain(error)}`));
   if (debug && thrown instanceof Error) printError(thrown.stack ?? '');
   return EXIT_CODES[code];
+}
+
+export function printErrorEvent(code: ErrorCode, message: string, hint?: string, problems: Problem[] = []): void {
+  print(JSON.stringify({ time: new Date().toISOString(), type: 'error', code, message, hint, problems }));
 }

@@ -1,5 +1,6 @@
 import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { deployment, init, list, MusterError } from '../api/index.ts';
+import { REDACTED } from '../base/redact.ts';
 import { suggest } from '../base/suggest.ts';
 import { typed } from '../base/typed.ts';
 import { showProgress } from './progress.ts';
@@ -128,7 +129,12 @@ export const verbs = {
     if (service === undefined) return show(flags, all, outputsText);
     const values = pick(all, service, 'service', 'Services');
     if (key === undefined) return show(flags, { [service]: values }, outputsText);
-    show<Json>(flags, pick(values, key, 'output', 'Outputs'), (value) => valueText(key, value));
+    const value = pick(values, key, 'output', 'Outputs');
+    // A bare value is for a script, which would take the mark for the secret.
+    if (!flags.showSecrets && JSON.stringify(value).includes(REDACTED)) {
+      throw new MusterError('refused', `${service}.${key} holds a secret`, 'Add --show-secrets.');
+    }
+    show<Json>(flags, value, () => valueText(key, value));
   },
 
   async logs({ operands: [service, node], flags, signal }: Call) {

@@ -35,7 +35,7 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
     }),
   );
   return [
-    titled(['NODE', 'ADDRESS', 'STATE', 'AGENT', 'ROLES'], nodeRows),
+    ...(nodeRows.length > 0 ? [titled(['NODE', 'ADDRESS', 'STATE', 'AGENT', 'ROLES'], nodeRows)] : []),
     titled(['SERVICE', 'NODE', 'STATE', 'PID', 'RESTARTS'], memberRows),
     healthy ? `${deployment} is healthy.` : `${deployment} is ${paint('red', 'not healthy')}.`,
   ].join('\n\n');

@@ -90,5 +90,6 @@ function conditionOf(
   if (ailment && !record.setup.commands.ready) return ['unreachable', ailment.detail];
   const work = step?.work.kind === 'member' ? step.work.actions.filter((action) => action !== 'ready') : [];
   if (record.done.ready === undefined && work.length > 0) return ['pending', step?.detail];
+  if (ailment) return ['ready', `${ailment.detail}, so its process was not checked`];
   return ['ready', work.length > 0 && !step?.tentative ? `a change is pending: ${step?.detail}` : undefined];
 }

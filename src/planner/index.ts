@@ -29,7 +29,7 @@ export function servicesDisturbed({ plan, records }: Situation, steps: Step[]): 
   for (const { service } of records.members.values())
     if (sizes.has(service)) sizes.set(service, (sizes.get(service) ?? 0) + 1);
   const disturbs = ({ action, destructive, work }: Step) =>
-    work.kind === 'member' ? action === 'update' && work.actions.includes('ready') : destructive;
+    work.kind === 'member' ? action !== 'create' && !work.ailment && work.actions.includes('ready') : destructive;
   return new Set(
     steps.flatMap((step) => (step.service && (sizes.get(step.service) ?? 0) > 1 && disturbs(step) ? step.service : [])),
   );

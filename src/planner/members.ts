@@ -44,6 +44,8 @@ export class MemberPlanner {
 
   private serviceSteps(service: Service, needs: string[]): Step[] {
     const { name, commands } = service;
+    // With no member to give them to, its inputs need not exist.
+    if (service.nodes.length === 0) return [];
     const once = this.situation.records.once.get(name);
     if (commands.once && once?.state === 'started') {
       // While the program runs, this has the id of a running step, and so does not fire.
@@ -131,7 +133,8 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }:
     return action === 'recheck' || (action === 'ready' && !commands.ready) ? [] : action;
   });
   let action = record?.phase === 'serving' || record?.phase === 'terminating' ? 'update' : 'create';
-  if (ailment) action = 'repair';
+  if (runsOnce) action = 'run once';
+  else if (ailment) action = 'repair';
   else if (isRestartAsked) action = 'restart';
   const known = inputs?.unknown.length === 0 ? inputs : undefined;
   const needsAgent = commands.run || record?.isSupervised;

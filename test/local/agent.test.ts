@@ -1,7 +1,7 @@
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { appendFileSync, existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { awaiting, localPlan, noting, project } from '../support/project.ts';
+import { awaiting, localPlan, noting, project, start } from '../support/project.ts';
 
 async function running(web) {
   const shop = project(localPlan({ app: 1 }, { web: { role: 'app', ...web } }));
@@ -46,6 +46,18 @@ test('a member outlives its agent, and the next agent adopts and supervises it',
   expect(shop.note()).toHaveLength(1);
   process.kill(first.pid, 'SIGKILL');
   await expect.poll(shop.note).toHaveLength(2);
+});
+
+test('apply replaces an agent of another version, and its member is not touched', async () => {
+  const { shop, look, first, node } = await running({ run: 'sleep 1000' });
+  process.kill(first.agent.pid, 'SIGKILL');
+  await expect.poll(() => isRunning(shop, first.agent.pid)).toBe(false);
+  appendFileSync(join(node, 'agent/agent.cjs'), '// another version');
+  const other = start(['sh', join(node, 'agent/start')], {});
+  await expect.poll(look).toMatchObject({ agent: { pid: other.pid } });
+  expect(await shop.apply()).toContain('it is outdated');
+  await other.ended;
+  expect(await look()).toMatchObject({ agent: { state: 'started' }, pid: first.pid });
 });
 
 test('an agent that is frozen is replaced, and its member is not touched', async () => {

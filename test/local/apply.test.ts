@@ -203,6 +203,7 @@ test('a once program runs on one node, and again only for a new key or after it 
   shop.remove('fail');
   await shop.apply('--var', 'key=2');
   await shop.apply('--var', 'key=2');
+  expect(await shop.exits(3, 'apply', '--yes')).toContain('leaving that out would run once migrate');
   expect(shop.note()).toHaveLength(2);
 });
 
@@ -213,6 +214,7 @@ test('--json prints one event a line, also for an error', async () => {
     'planned step_started step_done step_started step_progress output step_done done',
   );
   expect(events[5]).toMatchObject({ service: 'web', node: 'app-1', program: 'boot', line: 'hello' });
+  expect(jsonLines((await shop.run('aply', '--json')).stdout)).toMatchObject([{ type: 'error', code: 'invalid' }]);
   rmSync(join(shop.folder, 'muster.yaml'));
   expect(jsonLines((await shop.run('apply', '--json')).stdout)).toMatchObject([{ type: 'error', code: 'invalid' }]);
 });
@@ -220,4 +222,12 @@ test('--json prints one event a line, also for an error', async () => {
 test('a try of ready that hangs is cut short, and a slow one still gets to finish', async () => {
   const ready = '[ -e tried ] || { touch tried; sleep 1000; }; sleep 0.7';
   await project(localPlan({}, { web: { ready, probe_timeout: '200ms' } })).apply();
+});
+
+test('services that read each other can go down to no members', async () => {
+  const db = { role: 'app', boot: `echo '{"url": "u"}' >"$MUSTER_OUTPUT"` };
+  const shop = project(localPlan({ app: '${vars.size}' }, { db, web: { role: 'app', env: { URL: '${db.url}' } } }));
+  await shop.apply('--var', 'size=1');
+  await shop.apply('--var', 'size=0');
+  expect(await shop.json('list')).toMatchObject([{ nodes: 0, members: 0 }]);
 });

@@ -56,7 +56,8 @@ test('protect refuses destroy until a plan without it is applied', async () => {
 test('a saved preview is consent, but not to a destructive step that it lacks', async () => {
   const shop = project(sized());
   await shop.ok('plan', '--var', 'size=3', '--out', 'grow');
-  await shop.ok('apply', 'grow');
+  shop.edit('red', 'green');
+  expect(await shop.ok('apply', 'grow')).toContain('have changed since the preview was saved');
   await shop.ok('plan', '--var', 'size=2', '--out', 'shrink');
   await shop.apply('--var', 'size=4');
   expect(await shop.exits(3, 'apply', 'shrink', '--yes')).toContain(
@@ -140,4 +141,14 @@ test('replace takes nothing from an edited plan but its own node', async () => {
   shop.edit('"count": 2', '"count": 1');
   await shop.ok('replace', 'app-1', '--yes');
   expect(shop.note()).toEqual(['terminate web app-1', 'boot web app-1']);
+});
+
+test('a plan that was applied with --state is not launched again without it, and its name finds the file', async () => {
+  const shop = project({ 'sub/plan.yaml': sized() });
+  await shop.apply('-f', 'sub/plan.yaml', '--state', 'there');
+  expect(await shop.apply('-f', 'sub/plan.yaml')).toContain('no changes');
+  await shop.apply('--name', 'shop', '--var', 'size=2');
+  expect(await shop.json('list')).toMatchObject([{ nodes: 2 }]);
+  shop.write({ 'sub/plan.yaml': 'broken: [' });
+  expect(await shop.exits(1, 'destroy', '-f', 'sub/plan.yaml')).toContain('With --name');
 });

@@ -42,6 +42,7 @@ test('secrets appear in no log, event, error, preview or process argument', asyn
   printed.push(await shop.ok('apply', 'saved', '--var-file', 'vars.yaml', '--verbose'));
   for (const verb of ['logs', 'history', 'outputs', 'list']) printed.push(await shop.ok(verb, '--json'));
   for (const text of [...printed, readFileSync(join(shop.notes, 'commands'), 'utf8')]) expect(text).not.toMatch(SECRET);
+  await shop.exits(3, 'outputs', 'db', 'password');
   expect(await shop.ok('outputs', 'db', 'password', '--show-secrets')).toBe(`${MADE}\n`);
 
   const modeOf = (path) => statSync(join(shop.state, path)).mode & 0o777;
