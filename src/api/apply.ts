@@ -27,10 +27,10 @@ function toApply(ledger: Ledger, loaded: LoadedTarget, takeOver = false): Intent
 /** Forgetting `--var size=5` must not shrink a cluster, nor replay an old `once`. Only steps that the earlier values would avoid count. */
 function checkLeftOutVars({ steps, situation }: Survey, { target, overrides: now }: LoadedTarget, earlier: typeof now) {
   const leftOut = Object.keys(earlier).filter((name) => !Object.hasOwn(now, name));
-  const removals = steps.filter(
+  const irreversible = steps.filter(
     ({ destructive, work }) => destructive || (work.kind === 'member' && work.actions.includes('once')),
   );
-  if (leftOut.length === 0 || removals.length === 0) return;
+  if (leftOut.length === 0 || irreversible.length === 0) return;
   const anyway = new Set<string>();
   try {
     for (const { id } of planSteps({ ...situation, plan: target.load(earlier).plan })) anyway.add(id);
@@ -38,7 +38,7 @@ function checkLeftOutVars({ steps, situation }: Survey, { target, overrides: now
     // With those values the plan is not valid, so there is no telling what they would have kept.
     if (!(error instanceof MusterError)) throw error;
   }
-  const caused = removals.filter(({ id }) => !anyway.has(id)).map(nameStep);
+  const caused = irreversible.filter(({ id }) => !anyway.has(id)).map(nameStep);
   if (caused.length === 0) return;
   const flags = leftOut.map((name) => `--var ${name}`).join(', ');
   const message = `the last apply had ${flags}, and leaving that out would ${listSome(caused)}`;

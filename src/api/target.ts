@@ -28,7 +28,10 @@ const ledgersNamed = (name: string, state?: string): Promise<Applied[]> =>
 
 /** Forgetting `--state` must not launch a second copy: where nothing names a folder, the plan's own ledger is used. */
 async function stateOf({ name, state, path }: Header): Promise<string> {
-  return state ?? (await ledgersNamed(name)).find((each) => each.path === path)?.state ?? defaultState();
+  if (state !== undefined) return state;
+  // With no other candidate, there is no need to read a ledger to choose.
+  if (findLedgers(undefined, name).every((each) => each.state === defaultState())) return defaultState();
+  return (await ledgersNamed(name)).find((each) => each.path === path)?.state ?? defaultState();
 }
 
 export function checkName(name: string): string {
@@ -39,6 +42,7 @@ export function checkName(name: string): string {
 /** Turns the common options into a plan, and into the place of its ledger. */
 export class Target {
   private readonly options: DeploymentOptions;
+  private given: Record<string, Json> | undefined;
 
   constructor(options: DeploymentOptions) {
     this.options = options;
@@ -46,7 +50,9 @@ export class Target {
   }
 
   get overrides(): Record<string, Json> {
-    return Object.assign({}, ...(this.options.varFiles ?? []).map(loadVarFile), this.options.vars);
+    const { varFiles = [], vars } = this.options;
+    this.given ??= Object.assign({}, ...varFiles.map(loadVarFile), vars) as Record<string, Json>;
+    return this.given;
   }
 
   /** `fallback` gives values for vars that the options do not. */

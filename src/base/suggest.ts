@@ -1,4 +1,5 @@
 import { distance } from 'fastest-levenshtein';
+import { MusterError } from './errors.ts';
 
 const MOST_LISTED = 16;
 
@@ -18,3 +19,7 @@ export function listSome(names: string[]): string {
   const more = names.length - MOST_LISTED;
   return names.slice(0, MOST_LISTED).join(', ') + (more > 0 ? ` and ${more} more` : '');
 }
+
+/** The error for a name that was asked for and is not there. */
+export const unknownName = (lack: string, name: string, choices: Iterable<string>, label: string): MusterError =>
+  new MusterError('invalid', `${lack} "${name}"`, suggest(name, choices, label));

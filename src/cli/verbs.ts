@@ -1,7 +1,7 @@
 import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { deployment, init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
-import { suggest } from '../base/suggest.ts';
+import { unknownName } from '../base/suggest.ts';
 import { typed } from '../base/typed.ts';
 import { showProgress } from './progress.ts';
 import { ask, counted, paint, plain, print, printError, printJson } from './terminal.ts';
@@ -78,7 +78,7 @@ async function change({ flags, signal }: Call, run: (target: Deployment, options
 
 function pick<T>(from: Record<string, T>, key: string, kind: string, label: string): T {
   if (Object.hasOwn(from, key)) return from[key] as T;
-  throw new MusterError('invalid', `there is no ${kind} "${key}"`, suggest(key, Object.keys(from), label));
+  throw unknownName(`there is no ${kind}`, key, Object.keys(from), label);
 }
 
 export const verbs = {

@@ -2,7 +2,7 @@
 
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
-import { suggest } from '../base/suggest.ts';
+import { unknownName } from '../base/suggest.ts';
 import type { NodeSpec, Plan, Service } from '../plan/model.ts';
 import { isServing } from '../planner/actions.ts';
 import { memberKey } from '../planner/records.ts';
@@ -20,7 +20,7 @@ function findService(plan: Plan, name: string): Service {
   const service = plan.services.find((each) => each.name === name);
   if (service) return service;
   const names = plan.services.map((each) => each.name);
-  throw new MusterError('invalid', `"${plan.name}" has no service "${name}"`, suggest(name, names, 'Services'));
+  throw unknownName(`"${plan.name}" has no service`, name, names, 'Services');
 }
 
 export const toRepair = async (ledger: Ledger): Promise<Intent> => ({
@@ -34,7 +34,7 @@ export async function toRestart(ledger: Ledger, name: string, node?: string): Pr
   if (!commands.run)
     throw new MusterError('invalid', `service "${name}" has no run program, so there is nothing to restart`);
   if (node !== undefined && !nodes.includes(node)) {
-    throw new MusterError('invalid', `service "${name}" has no member on "${node}"`, suggest(node, nodes, 'Nodes'));
+    throw unknownName(`service "${name}" has no member on`, node, nodes, 'Nodes');
   }
   const members = (node ? [node] : nodes).flatMap((each) => ledger.members.get(memberKey(name, each)) ?? []);
   return { plan, goal: { restart: new Map(members.map(({ id, generation }) => [id, generation])) }, isProbing: true };

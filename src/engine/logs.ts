@@ -2,7 +2,7 @@ import type { LogLine, LogOptions } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 import { LineReader } from '../base/lines.ts';
 import { linkedSignal } from '../base/signals.ts';
-import { suggest } from '../base/suggest.ts';
+import { unknownName } from '../base/suggest.ts';
 import { type MemberRecord, memberKey } from '../planner/records.ts';
 import { Fleet } from './fleet.ts';
 import type { Ledger } from './ledger.ts';
@@ -51,7 +51,7 @@ async function checkNames(ledger: Ledger, { service, node }: LogOptions): Promis
   const known = [...ledger.members.values(), ...(await ledger.logs())];
   const check = (name: string | undefined, names: string[], kind: string, label: string) => {
     if (name === undefined || names.includes(name)) return;
-    throw new MusterError('invalid', `"${ledger.name}" has no ${kind} "${name}"`, suggest(name, new Set(names), label));
+    throw unknownName(`"${ledger.name}" has no ${kind}`, name, new Set(names), label);
   };
   check(service, [...planned.map(({ name }) => name), ...known.map((each) => each.service)], 'service', 'Services');
   check(node, [...ledger.nodes.keys(), ...known.map((each) => each.node)], 'node', 'Nodes');

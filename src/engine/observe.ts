@@ -1,4 +1,5 @@
 import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
+import { groupBy } from '../base/group.ts';
 import type { Host } from '../host/interface.ts';
 import type { NodeSpec, Plan } from '../plan/model.ts';
 import { isSameAccess } from '../planner/nodes.ts';
@@ -28,12 +29,15 @@ export class Observer {
   async observeAll(plan: Plan, isProbed: Probing): Promise<Observed> {
     this.isProbed = isProbed;
     const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
-    const members = new Map<string, MemberRecord[]>([...this.ledger.nodes.keys()].map((name) => [name, []]));
-    for (const member of this.ledger.members.values()) members.get(member.node)?.push(member);
-    const up = [...this.ledger.nodes].filter(
-      ([name, node]) => node.state === 'up' && this.observed.nodes.get(name)?.state !== 'unreachable',
-    );
-    await Promise.all(up.map(([name, node]) => this.observe(node, specs.get(name), members.get(name))));
+    const hosted = groupBy(this.ledger.members.values(), ({ node }) => node);
+    const look = (node: NodeRecord) => {
+      const { name } = node.spec;
+      const [seen, members = []] = [this.observed.nodes.get(name), hosted.get(name)];
+      // A node that has been seen is asked again only for the sake of a probe.
+      const isWorthIt = seen ? seen.state === 'up' && members.some(isProbed) : node.state === 'up';
+      return isWorthIt && this.observe(node, specs.get(name), members);
+    };
+    await Promise.all([...this.ledger.nodes.values()].map(look));
     return this.observed;
   }
 

@@ -2,7 +2,7 @@ import type { Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { linkedSignal } from '../base/signals.ts';
-import { suggest } from '../base/suggest.ts';
+import { unknownName } from '../base/suggest.ts';
 import type { Plan } from '../plan/model.ts';
 import { type Allowance, refusalOf, reviewKey } from '../planner/guards.ts';
 import { planSteps, planWarnings, servicesDisturbed } from '../planner/index.ts';
@@ -172,9 +172,5 @@ export async function getConsent(preview: Preview, { confirm }: RunOptions): Pro
 export function findNode(ledger: Ledger, name: string): NodeRecord {
   const node = ledger.nodes.get(name);
   if (node) return node;
-  throw new MusterError(
-    'invalid',
-    `"${ledger.name}" has no node "${name}"`,
-    suggest(name, ledger.nodes.keys(), 'Nodes'),
-  );
+  throw unknownName(`"${ledger.name}" has no node`, name, ledger.nodes.keys(), 'Nodes');
 }

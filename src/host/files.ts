@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
 import { Readable } from 'node:stream';
+import { groupBy } from '../base/group.ts';
 import { printBytes, quote, quoteAll } from '../transports/quote.ts';
 import type { Member, StagedFile } from './interface.ts';
 import { foldersOf, type Site } from './site.ts';
@@ -33,12 +34,9 @@ export async function stage(site: Site, member: Member, files: StagedFile[], obs
   const { transport } = site;
   const folders = foldersOf(site, member);
   const incoming = (path: string) => posix.join(folders.private, 'incoming', path);
-  const byParent = new Map<string, string[]>();
-  const byMode = new Map<number, string[]>();
-  for (const { path, mode } of files) {
-    append(byParent, posix.dirname(path), incoming(path));
-    append(byMode, mode, incoming(path));
-  }
+  const byParent = groupBy(files, ({ path }) => posix.dirname(path));
+  const byMode = groupBy(files, ({ mode }) => mode);
+  const pathsOf = (group: StagedFile[]) => group.map(({ path }) => incoming(path));
   const parents = [...byParent.keys()];
   const prepare = [
     `mkdir -p ${quoteAll([folders.data, folders.private, folders.work])}`,
@@ -51,12 +49,14 @@ export async function stage(site: Site, member: Member, files: StagedFile[], obs
     ...files
       .filter((file) => !isLarge(file))
       .map((file) => `${printBytes(file.content)} >${quote(incoming(file.path))}`),
-    ...[...byMode].map(([mode, paths]) => forEachBatch(paths, (batch) => `chmod ${mode.toString(8)} ${batch}`)),
+    ...[...byMode].map(([mode, group]) =>
+      forEachBatch(pathsOf(group), (batch) => `chmod ${mode.toString(8)} ${batch}`),
+    ),
     deleteScript(folders.work, obsolete),
     'umask "$user_umask"',
     forEachBatch(parents.filter((parent) => parent !== '.').map(target), (batch) => `mkdir -p ${batch}`),
-    ...[...byParent].map(([parent, paths]) =>
-      forEachBatch(paths, (batch) => `mv -f ${batch} ${quote(target(parent))}`),
+    ...[...byParent].map(([parent, group]) =>
+      forEachBatch(pathsOf(group), (batch) => `mv -f ${batch} ${quote(target(parent))}`),
     ),
   ];
   const large = files.filter(isLarge);
@@ -67,9 +67,4 @@ export async function stage(site: Site, member: Member, files: StagedFile[], obs
     );
   }
   await transport.script([...prepare, ...install].join('\n'), signal);
-}
-
-function append<K>(groups: Map<K, string[]>, key: K, item: string): void {
-  if (!groups.has(key)) groups.set(key, []);
-  groups.get(key)?.push(item);
 }

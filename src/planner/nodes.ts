@@ -1,3 +1,4 @@
+import { groupBy } from '../base/group.ts';
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
 import { agentOf, type NodeObservation } from './observed.ts';
 import type { NodeRecord } from './records.ts';
@@ -61,18 +62,14 @@ function endingOf(record: NodeRecord, spec: NodeSpec | undefined, seen: Fate['se
 
 /** The steps that bring machines and their agents up and down. */
 export function nodeSteps({ plan, records, goal }: Situation, fates: Map<string, Fate>): Step[] {
-  const hosted = new Map<string, string[]>([...fates.keys()].map((name) => [name, []]));
-  const supervising = new Set<string>();
-  for (const { node, service, isSupervised } of records.members.values()) {
-    hosted.get(node)?.push(service);
-    if (isSupervised) supervising.add(node);
-  }
+  const hosted = groupBy(records.members.values(), ({ node }) => node);
   const planned = new Set(plan.services.flatMap((service) => (service.commands.run ? service.nodes : [])));
   const steps: Step[] = [];
   for (const fate of fates.values()) {
     const { name: node, spec, record, seen, ending, isLost } = fate;
+    const members = hosted.get(node) ?? [];
     // While nobody can vouch for a member, its service is one short, and no other member may be taken out.
-    const weakened = (hosted.get(node) ?? []).map(gate.weakened);
+    const weakened = members.map(({ service }) => gate.weakened(service));
     if (record?.state === 'up' && seen?.state === 'unreachable' && !isLost) {
       const holds = [gate.machine(node), ...(ending ? [] : weakened)];
       const work = { kind: 'reach', node: record } as const;
@@ -82,7 +79,8 @@ export function nodeSteps({ plan, records, goal }: Situation, fates: Map<string,
     if (spec && !fate.isSettled) steps.push(launchStep(fate, spec));
 
     // An ending machine needs its agent only to stop its members; its successor is planned once it is gone.
-    const isAgentNeeded = (supervising.has(node) && !isLost) || (planned.has(node) && !ending);
+    const isAgentNeeded =
+      (members.some(({ isSupervised }) => isSupervised) && !isLost) || (planned.has(node) && !ending);
     const agent = agentOf(seen);
     if (isAgentNeeded && seen?.state !== 'unreachable' && !(agent && (agent.isCurrent || ending))) {
       steps.push(agentStep(fate, agent !== undefined, weakened));

@@ -1,3 +1,4 @@
+import { groupBy } from '../base/group.ts';
 import { inOrderOfNeed, type Service } from '../plan/model.ts';
 import type { Fate } from './nodes.ts';
 import { type MemberRecord, memberKey } from './records.ts';
@@ -22,12 +23,9 @@ export function removalSteps(situation: Situation, fates: Map<string, Fate>): St
       if (!records.members.has(memberKey(name, node))) growing.add(node);
     }
   }
-  const leavers = new Map<string, MemberRecord[]>();
-  for (const [key, member] of records.members) {
-    if (wanted.has(key) && member.phase !== 'removing' && !fates.get(member.node)?.ending) continue;
-    if (!leavers.has(member.service)) leavers.set(member.service, []);
-    leavers.get(member.service)?.push(member);
-  }
+  const isLeaving = ({ service, node, phase }: MemberRecord) =>
+    !wanted.has(memberKey(service, node)) || phase === 'removing' || fates.get(node)?.ending;
+  const leavers = groupBy([...records.members.values()].filter(isLeaving), ({ service }) => service);
   if (leavers.size === 0) return [];
 
   const wantedPlaces = new Set(
