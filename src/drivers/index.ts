@@ -1,0 +1,3 @@
+import type { DriverDefinition } from './interface.ts';
+
+export const drivers: DriverDefinition[] = [];
