@@ -1,6 +1,6 @@
 // A state folder holds a folder for each deployment, with its ledger and its local nodes.
 
-import { existsSync, mkdirSync, readdirSync, readlinkSync, rmdirSync, rmSync, symlinkSync } from 'node:fs';
+import { chmodSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmdirSync, rmSync, symlinkSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { digest } from '../base/digest.ts';
@@ -32,6 +32,7 @@ export function chosenState(flag: string | undefined): string | undefined {
 /** Unless it is to be made, a ledger that does not exist is read as an empty one, and nothing is written. */
 export async function openLedger(location: Location, isMade = false): Promise<Ledger> {
   const store = await SqliteStore.open(isMade || hasLedger(location) ? ledgerFile(location) : ':memory:');
+  if (isMade) chmodSync(folderOf(location), 0o700);
   return Ledger.open(store, location.name).catch(async (error) => {
     await store.close();
     throw error;

@@ -15,6 +15,13 @@ export interface Transaction {
   writes: Write[];
 }
 
+/** What has become of a prefix's keys, as of one revision. It may span many transactions. */
+export interface Changes {
+  revision: number;
+  puts: Entry[];
+  deletes: string[];
+}
+
 export interface Lease {
   id: string;
   /** False once it has lapsed. */
@@ -29,6 +36,11 @@ export interface Store {
   list(prefix: string): Promise<Entry[]>;
   /** All or nothing, and durable. Gives the new revision, or undefined if a condition or a lease did not hold. */
   transact(transaction: Transaction): Promise<number | undefined>;
+  /**
+   * First all that is under the prefix, and from that revision on whatever changes. A slow reader gets the
+   * latest, not a queue. It rejects when the signal aborts, or if the store is lost.
+   */
+  watch(prefix: string, signal: AbortSignal): AsyncIterable<Changes>;
   lease(durationMs: number): Promise<Lease>;
   close(): Promise<void>;
 }

@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { chmodSync, closeSync, existsSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, openSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import Database from 'better-sqlite3';
 import { type Clock, systemClock } from '../base/clock.ts';
 import { codeOf, MusterError, messageOf } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
-import type { Entry, Lease, Store, Transaction } from './interface.ts';
+import { Bell } from './bell.ts';
+import type { Changes, Entry, Lease, Store, Transaction } from './interface.ts';
 
 /** The version of the tables below, kept in `user_version`. */
 const SQLITE_FORMAT = 1;
@@ -26,11 +27,15 @@ const BUSY_TIMEOUT_MS = 10_000;
 export class SqliteStore implements Store {
   private readonly database: Database.Database;
   private readonly clock: Clock;
+  private readonly bell: Bell;
+  private readonly inode: number | undefined;
   private readonly statements = new Map<string, Database.Statement>();
 
   private constructor(database: Database.Database, clock: Clock) {
     this.database = database;
     this.clock = clock;
+    this.bell = new Bell(database.memory ? undefined : `${database.name}-bell`, clock);
+    this.inode = this.inodeOnDisk();
   }
 
   /** Opens the file, making it if need be, for its owner alone. `:memory:` makes none. */
@@ -39,7 +44,6 @@ export class SqliteStore implements Store {
     try {
       if (file !== ':memory:' && !existsSync(file)) {
         mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-        chmodSync(dirname(file), 0o700);
         // SQLite gives its side files the mode of this one.
         closeSync(openSync(file, 'a', 0o600));
       }
@@ -82,7 +86,7 @@ export class SqliteStore implements Store {
   }
 
   async transact({ conditions = [], writes }: Transaction): Promise<number | undefined> {
-    return this.write(() => {
+    const written = this.write(() => {
       const revisionOf = this.statement('SELECT revision FROM entries WHERE key = ?').pluck();
       if (conditions.some(({ key, revision }) => (revisionOf.get(key) ?? 0) !== revision)) return undefined;
       const lease = this.statement('SELECT 1 FROM leases WHERE id = ?');
@@ -96,14 +100,63 @@ export class SqliteStore implements Store {
       }
       return revision as number;
     });
+    if (written) this.bell.ring();
+    return written;
+  }
+
+  async *watch(prefix: string, signal: AbortSignal): AsyncGenerator<Changes> {
+    const known = new Set<string>();
+    const read = this.database.transaction((since: number) => this.changesSince(prefix, since, known));
+    let since = -1;
+    for await (const _ of this.bell.listen(signal)) {
+      // An open file outlives its name, and would go on answering with nobody else to write to it.
+      if (this.inodeOnDisk() !== this.inode) throw new MusterError('failed', `${this.database.name} has been removed`);
+      const changes = read(since);
+      if (changes.revision === since && changes.deletes.length === 0) continue;
+      since = changes.revision;
+      yield changes;
+    }
+  }
+
+  /** Deletions leave no trace, so they are found by counting the `known` keys, which this keeps up to date. */
+  private changesSince(prefix: string, since: number, known: Set<string>): Changes {
+    const from = `FROM entries WHERE ${UNDER_PREFIX} AND ${LIVE}`;
+    const given = { prefix, since, now: this.clock.now() };
+    const revision = this.statement('SELECT revision FROM counter').pluck().get() as number;
+    const puts = this.statement(`SELECT key, value, revision ${from} AND revision > @since`).all(given) as Entry[];
+    for (const { key } of puts) known.add(key);
+    const count = this.statement(`SELECT count(*) ${from}`).pluck().get(given);
+    if (count === known.size) return { revision, puts, deletes: [] };
+    const present = new Set(this.statement(`SELECT key ${from}`).pluck().all(given));
+    const deletes = [...known].filter((key) => !present.has(key));
+    for (const key of deletes) known.delete(key);
+    return { revision, puts, deletes };
+  }
+
+  private inodeOnDisk(): number | undefined {
+    return this.database.memory ? undefined : statSync(this.database.name, { throwIfNoEntry: false })?.ino;
   }
 
   async lease(durationMs: number): Promise<Lease> {
     const id = randomUUID();
     const expireAt = (expiresMs: number) =>
-      this.write(() => this.statement('UPDATE leases SET expires_ms = ? WHERE id = ?').run(expiresMs, id).changes > 0);
-    this.write(() => this.statement('INSERT INTO leases VALUES (?, ?)').run(id, this.clock.now() + durationMs));
-    return { id, renew: async () => expireAt(this.clock.now() + durationMs), revoke: async () => void expireAt(0) };
+      this.writeLease(() => this.statement('UPDATE leases SET expires_ms = ? WHERE id = ?').run(expiresMs, id));
+    this.writeLease(() => this.statement('INSERT INTO leases VALUES (?, ?)').run(id, this.clock.now() + durationMs));
+    const revoke = async () => {
+      expireAt(0);
+      this.bell.ring();
+    };
+    return { id, renew: async () => expireAt(this.clock.now() + durationMs).changes > 0, revoke };
+  }
+
+  /** A power cut ends a lease's holder too, so heartbeats need not wait for the disk. */
+  private writeLease<T>(change: () => T): T {
+    this.database.exec('PRAGMA synchronous = NORMAL');
+    try {
+      return this.write(change);
+    } finally {
+      this.database.exec('PRAGMA synchronous = FULL');
+    }
   }
 
   async close(): Promise<void> {

@@ -1,4 +1,4 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 
 /** What every store must do. `open()` gives `{ store, passTime(durationMs) }`, with an empty store. */
 export function storeContract(open) {
@@ -64,6 +64,56 @@ export function storeContract(open) {
     expect(await store.transact({ conditions: [{ key: 'a', revision }], writes: [] })).toBeUndefined();
     expect(await lease.renew()).toBe(false);
     expect(await store.transact({ writes: [put('a', '', lease.id)] })).toBeUndefined();
+  });
+
+  /** A copy of the prefix that a watch keeps, and every state in which the watch has left it. */
+  function mirror(store, prefix) {
+    const stopping = new AbortController();
+    const [values, copy] = [new Map(), { states: [], stop: () => stopping.abort() }];
+    copy.ended = (async () => {
+      for await (const { revision, puts, deletes } of store.watch(prefix, stopping.signal)) {
+        for (const { key, value } of puts) values.set(key, value);
+        for (const key of deletes) values.delete(key);
+        copy.states.push(Object.fromEntries(values));
+        copy.revision = revision;
+      }
+    })().catch((error) => error);
+    onTestFinished(copy.stop);
+    return Object.assign(copy, { latest: () => copy.states.at(-1) });
+  }
+
+  test('watches exactly a prefix: what is there, then puts and deletes, until it is stopped', async () => {
+    const { store } = await open();
+    await store.transact({ writes: [put('a/1', 'x'), put('b/1', 'x')] });
+    const copy = mirror(store, 'a/');
+    await expect.poll(copy.latest).toEqual({ 'a/1': 'x' });
+    const revision = await store.transact({ writes: [{ delete: 'a/1' }, put('a/2', 'y'), put('b/2', 'y')] });
+    await expect.poll(copy.latest).toEqual({ 'a/2': 'y' });
+    expect(copy.revision).toBe(revision);
+    await store.transact({ writes: [{ deletePrefix: 'a/' }] });
+    await expect.poll(copy.latest).toEqual({});
+    copy.stop();
+    expect(await copy.ended).toMatchObject({ name: 'AbortError' });
+  });
+
+  test('a watch starts even on nothing, and never shows half a transaction', async () => {
+    const { store } = await open();
+    const copy = mirror(store, '');
+    await expect.poll(copy.latest).toEqual({});
+    for (let round = 1; round <= 50; round++) {
+      await store.transact({ writes: [put('a', `${round}`), put('b', `${round}`)] });
+    }
+    await expect.poll(copy.latest).toEqual({ a: '50', b: '50' });
+    expect(copy.states.filter(({ a, b }) => a !== b)).toEqual([]);
+  });
+
+  test('a watch sees a lease lapse', async () => {
+    const { store, passTime } = await open();
+    await store.transact({ writes: [put('a', '', (await store.lease(3000)).id)] });
+    const copy = mirror(store, '');
+    await expect.poll(copy.latest).toEqual({ a: '' });
+    await passTime(5000);
+    await expect.poll(copy.latest).toEqual({});
   });
 
   test('drops the keys of a revoked lease at once', async () => {

@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { expect, onTestFinished, test } from 'vitest';
@@ -12,6 +12,19 @@ storeContract(async () => {
   const store = await SqliteStore.open(join(scratchFolder(), 'store.db'), clock);
   onTestFinished(() => store.close());
   return { store, passTime: (durationMs) => clock.drive(clock.sleep(durationMs)) };
+});
+
+test("a watch hears another connection's write without a poll, and fails when the file goes", async () => {
+  // Time stands still on this clock.
+  const [file, clock] = [join(scratchFolder(), 'store.db'), new SimulatedClock()];
+  const [reader, writer] = [await SqliteStore.open(file, clock), await SqliteStore.open(file, clock)];
+  const watch = reader.watch('', new AbortController().signal);
+  await watch.next();
+  const next = watch.next();
+  await writer.transact({ writes: [{ put: 'a', value: '1' }] });
+  expect((await next).value.puts).toMatchObject([{ key: 'a', value: '1' }]);
+  rmSync(file);
+  await expect(clock.drive(watch.next())).rejects.toThrow('store.db has been removed');
 });
 
 test('refuses a newer format, and leaves the file as it is', async () => {
