@@ -176,6 +176,8 @@ export declare class Peer {
 export interface MarkFailedOptions {
   /** Lets the last member be marked. */
   acceptDataLoss?: boolean;
+  /** Asked if the member's heartbeat is alive. Without it, the call itself is the consent. */
+  confirm?(member: { id: string; node: string }): boolean | Promise<boolean>;
   /** How long to wait for its removal while nothing moves. Default: the service's timeout, or 300,000. */
   timeoutMs?: number;
   /** Told what the removal is waiting for. */
@@ -185,7 +187,7 @@ export interface MarkFailedOptions {
 
 export interface Group {
   members(): Promise<GroupView>;
-  /** Takes an id, a node or an address. Resolves once the member has been removed. */
+  /** Takes an id, a node or an address. Resolves once the member has been removed, or another plainly holds that up. */
   markFailed(member: string, options?: MarkFailedOptions): Promise<GroupView>;
   /** Records members that already form a cluster as `normal`, in a group that has none. */
   adopt(members: { id: string; address: string; node?: string }[]): Promise<GroupView>;

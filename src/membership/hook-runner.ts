@@ -1,0 +1,173 @@
+import type { HookContext, PeerOptions, Self } from '../../lib/groups.js';
+import { type Clock, formatDuration } from '../base/clock.ts';
+import { messageOf } from '../base/errors.ts';
+import { backoffMs } from '../base/retry.ts';
+import type { Call } from './moves.ts';
+import type { Report } from './records.ts';
+import type { HookName } from './table.ts';
+
+const FIRST_BACKOFF_MS = 100;
+const LONGEST_BACKOFF_MS = 10_000;
+/** A hook that ends sooner than this is never reported, and so costs no write. */
+const SLOW_MS = 1000;
+/** How long a hook has to heed its signal. Code in this process cannot be made to. */
+const ABORT_GRACE_MS = 3000;
+const REPORTED_LINES = 10;
+const LONGEST_REPORTED_LINE = 300;
+
+export type Log = NonNullable<PeerOptions['onLog']>;
+
+export interface Context extends HookContext {
+  failed?: Call['failed'];
+  publish(facts: Record<string, string>): void;
+}
+
+export type Hook = (context: Context) => unknown;
+
+export interface HookOptions {
+  clock: Clock;
+  self: Self;
+  timeoutMs: number;
+  hookOf(name: HookName): Hook | undefined;
+  log: Log;
+  /** Hides secrets in what hooks print and throw, which goes into the cluster store. */
+  redact?(text: string): string;
+}
+
+/** The tries of one call. */
+interface Effort extends Report {
+  key: string;
+  retryAtMs: number;
+}
+
+/** Runs a member's hooks, one at a time, in the background. */
+export class HookRunner {
+  /** The key of the last call that succeeded. */
+  lastDone: string | undefined;
+  hasStartedUp = false;
+  facts: Record<string, string> | undefined;
+  private readonly options: HookOptions;
+  private readonly onEnd: () => void;
+  private effort: Effort | undefined;
+  private running: { stopping: AbortController; ended: Promise<void> } | undefined;
+
+  constructor(options: HookOptions, onEnd: () => void) {
+    this.options = options;
+    this.onEnd = onEnd;
+  }
+
+  get isRunning(): boolean {
+    return this.running !== undefined;
+  }
+
+  get report(): Report | undefined {
+    if (!this.effort) return undefined;
+    const { hook, sinceMs, failures, error, output } = this.effort;
+    const isSlow = this.options.clock.now() - sinceMs >= SLOW_MS;
+    return failures > 0 || isSlow ? { hook, sinceMs, failures, error, output } : undefined;
+  }
+
+  hasFailed(call: Call): boolean {
+    return !this.running && this.effort?.key === call.key;
+  }
+
+  /** Starts a try if none is running and its backoff is over. Gives the time for which that has yet to last. */
+  advance(call: Call): number | undefined {
+    if (this.running) return undefined;
+    const nowMs = this.options.clock.now();
+    const hook = this.options.hookOf(call.hook);
+    if (!hook) {
+      this.succeed(call);
+      this.onEnd();
+      return undefined;
+    }
+    const fresh = {
+      key: call.key,
+      hook: call.hook,
+      sinceMs: nowMs,
+      failures: 0,
+      error: null,
+      output: [],
+      retryAtMs: 0,
+    };
+    const effort = this.effort?.key === call.key ? this.effort : fresh;
+    if (effort.retryAtMs > nowMs) return Math.min(effort.retryAtMs - nowMs, LONGEST_BACKOFF_MS);
+    const stopping = new AbortController();
+    const ended = this.attempt(hook, call, effort, stopping).finally(() => {
+      this.running = undefined;
+      this.onEnd();
+    });
+    [this.effort, this.running] = [effort, { stopping, ended }];
+    return undefined;
+  }
+
+  /** Forgets a call that failed and is no longer due. */
+  rest(): void {
+    if (this.running || !this.effort) return;
+    this.effort = undefined;
+    this.onEnd();
+  }
+
+  /** What has changed may be why it failed. */
+  hurry(): void {
+    if (this.effort) this.effort.retryAtMs = 0;
+  }
+
+  /** Aborts the try that is running, and waits for its end. */
+  async interrupt(why: string): Promise<void> {
+    const { stopping, ended } = this.running ?? {};
+    stopping?.abort(new Error(why));
+    await ended;
+  }
+
+  private succeed({ hook, key }: Call): void {
+    this.hasStartedUp ||= hook === 'startup';
+    this.lastDone = key;
+    this.effort = undefined;
+  }
+
+  private async attempt(hook: Hook, call: Call, effort: Effort, stopping: AbortController): Promise<void> {
+    const { clock, self, log, redact = String } = this.options;
+    const shorten = (text: string) => redact(text).slice(0, LONGEST_REPORTED_LINE);
+    let output: string[] = [];
+    let facts = this.facts;
+    const print = (text: string) => {
+      const lines = String(text).split('\n');
+      for (const line of lines) log('info', `${call.hook} | ${redact(line)}`);
+      output = [...output, ...lines.slice(-REPORTED_LINES).map(shorten)].slice(-REPORTED_LINES);
+      effort.output = output;
+    };
+    const publish = (more: Record<string, string>) => {
+      facts = { ...facts, ...more };
+    };
+    log('debug', `${call.hook} starts, for change ${call.change}`);
+    try {
+      const { change, failed } = call;
+      const context = { view: call.view(), self, change, failed, signal: stopping.signal, log: print, publish };
+      await this.bounded(async () => hook(context), stopping);
+      this.facts = facts;
+      this.succeed(call);
+    } catch (error) {
+      Object.assign(effort, { failures: effort.failures + 1, error: shorten(messageOf(error)), output });
+      effort.retryAtMs = clock.now() + backoffMs(effort.failures, FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS);
+      log('warn', `${call.hook} failed: ${redact(messageOf(error))}`);
+    }
+  }
+
+  /** A hook that was aborted has failed, even if it then returns: it may have done so to give up. */
+  private async bounded(work: () => Promise<unknown>, stopping: AbortController): Promise<void> {
+    const { clock, timeoutMs } = this.options;
+    const ended = new AbortController();
+    const aborted = new Promise((resolve) => stopping.signal.addEventListener('abort', resolve));
+    const expire = () => stopping.abort(new Error(`timed out after ${formatDuration(timeoutMs)}`));
+    clock.sleep(timeoutMs, ended.signal).then(expire, () => {});
+    try {
+      await Promise.race([work(), aborted.then(() => clock.sleep(ABORT_GRACE_MS, ended.signal))]);
+    } catch (error) {
+      if (!stopping.signal.aborted) throw error;
+    } finally {
+      ended.abort(null);
+    }
+    stopping.signal.throwIfAborted();
+  }
+}

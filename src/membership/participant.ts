@@ -1,0 +1,177 @@
+import { MusterError, messageOf } from '../base/errors.ts';
+import { backoffMs } from '../base/retry.ts';
+import { linkedSignal } from '../base/signals.ts';
+import { Wakeup } from '../base/wakeup.ts';
+import type { Store } from '../store/interface.ts';
+import { Feed } from './feed.ts';
+import { Heartbeat } from './heartbeat.ts';
+import { type HookOptions, HookRunner } from './hook-runner.ts';
+import { callOf, type Move } from './moves.ts';
+import { type Departure, keys, type Report, UnreadableGroup } from './records.ts';
+import type { Role } from './roles.ts';
+import type { Roster, Seat } from './roster.ts';
+import { E, type HookName } from './table.ts';
+import { describe } from './view.ts';
+
+export const DEFAULT_BATCH_MS = 1000;
+/** A steady trickle of requests must not put a change off for ever. */
+const LONGEST_BATCH_IN_WINDOWS = 10;
+/** Requesters would all begin the same change at once. The first in the list gets a head start on each of the rest. */
+const STAGGER_MS = 50;
+const RECONNECT_MS = { first: 100, longest: 5000 };
+const FENCE_TRIES = 5;
+
+export interface ParticipantOptions extends HookOptions {
+  /** Each connection is closed when it fails, and another is asked for. */
+  connect(): Promise<Store>;
+  prefix: string;
+  role: Role;
+  batchMs: number;
+  /** It has seen the group, and is not out of it. */
+  onLook?(): void;
+  /** It has nothing to do for now. */
+  onRest?(roster: Roster): void;
+  onStay?(): void;
+  /** It has learnt that it was marked failed. This comes before its `fenced` hook. */
+  onFailed?(): Promise<void>;
+}
+
+/** The loop of one member or watcher: look at the group, make a move, wait for news. */
+export class Participant {
+  /** Why it cannot see the group, while it cannot. */
+  fault: string | undefined;
+  /** The hook that has to succeed next. Null if there is none, and undefined until it has seen the group. */
+  due: HookName | null | undefined;
+  private readonly options: ParticipantOptions;
+  private readonly wakeup: Wakeup;
+  private readonly hooks: HookRunner;
+  private readonly heartbeat: Heartbeat;
+  private seen: Roster | undefined;
+  private batch: { firstMs: number; lastMs: number; size: number } | undefined;
+
+  constructor(options: ParticipantOptions) {
+    this.options = options;
+    this.wakeup = new Wakeup(options.clock);
+    this.heartbeat = new Heartbeat(options.clock, () => this.report);
+    this.hooks = new HookRunner(options, () => {
+      this.heartbeat.refresh();
+      this.wake();
+    });
+  }
+
+  get report(): Report | undefined {
+    return this.hooks.report;
+  }
+
+  /** Has it look again, when something other than the group has changed. */
+  wake(): void {
+    this.wakeup.wake();
+  }
+
+  /** Outlasts any failure of the store. Rejects on abort, and with what trying again cannot mend. */
+  async run(signal: AbortSignal): Promise<Departure> {
+    const { clock, log } = this.options;
+    try {
+      for (let failures = 1; ; failures++) {
+        try {
+          return await this.session(signal);
+        } catch (error) {
+          signal.throwIfAborted();
+          if (error instanceof UnreadableGroup || (error instanceof MusterError && error.code !== 'failed'))
+            throw error;
+          if (this.fault === undefined) failures = 1;
+          if (this.fault !== messageOf(error)) log('error', messageOf(error));
+          this.fault = messageOf(error);
+          await clock.sleep(backoffMs(failures, RECONNECT_MS.first, RECONNECT_MS.longest), signal);
+        }
+      }
+    } finally {
+      await this.hooks.interrupt('the member is stopping');
+    }
+  }
+
+  /** A hook that is running goes on when this ends, so a store that falters does not cost a long move of data. */
+  private async session(outer: AbortSignal): Promise<Departure> {
+    const { prefix, role, self, connect } = this.options;
+    const store = await connect();
+    const failed = new AbortController();
+    const { signal, release } = linkedSignal(outer, failed.signal);
+    const feed = new Feed(store, prefix, signal, () => this.wake());
+    let beating: Promise<void> | undefined;
+    try {
+      for (;;) {
+        const roster = feed.current();
+        let pauseMs: number | undefined;
+        if (roster) {
+          await this.notice(roster);
+          const move = await role.next(store, roster, this.hooks);
+          if (move.kind === 'end') return await this.end(roster, move.how, signal);
+          if (role.isListed) {
+            beating ??= this.heartbeat.keep(store, prefix + keys.beat(self.id), signal).catch((e) => failed.abort(e));
+          }
+          [this.fault, this.due] = [undefined, move.kind === 'run' ? move.call.hook : null];
+          this.options.onLook?.();
+          pauseMs = await this.make(move, store, feed, roster);
+        }
+        await this.wakeup.wait(signal, pauseMs);
+      }
+    } finally {
+      release();
+      await Promise.all([feed.ended, beating]);
+      await store.close();
+    }
+  }
+
+  /** Reacts to what is new since the last look. */
+  private async notice(roster: Roster): Promise<void> {
+    const { seen, hooks } = this;
+    const { change, state } = roster;
+    const failedIn = ({ seats }: Roster) => seats.filter((seat) => seat.state === E).length;
+    this.seen = roster;
+    if (state !== seen?.state) this.options.log('info', `the group is: ${state}`);
+    if (!seen) return;
+    if (failedIn(roster) !== failedIn(seen)) hooks.hurry();
+    // A change cannot end while a member's hook for it runs. If another has begun all the same, it took over.
+    const isReverted = seen.isChanging && change?.number !== seen.change?.number;
+    if (isReverted && this.options.role.isListed) await hooks.interrupt('the change was reverted');
+  }
+
+  /** Gives the time after which to look again, if news is not all that it waits for. */
+  private async make(move: Exclude<Move, { kind: 'end' }>, store: Store, feed: Feed, roster: Roster) {
+    if (move.kind !== 'batch') this.batch = undefined;
+    if (move.kind === 'run') return this.hooks.advance(move.call);
+    this.hooks.rest();
+    if (move.kind === 'wait') {
+      if (!this.hooks.isRunning) this.options.onRest?.(roster);
+      return undefined;
+    }
+    const remainingMs = move.kind === 'batch' ? this.batchRemainingMs(move.requests) : 0;
+    if (remainingMs > 0) return remainingMs;
+    const revision = await store.transact(move.kind === 'batch' ? move.transaction() : move.transaction);
+    feed.expect(revision);
+    if (move.kind === 'stay' && revision) this.options.onStay?.();
+    // A rejected write lost to one that the feed will bring. The pause is for a record that it does not watch.
+    return revision ? undefined : RECONNECT_MS.longest;
+  }
+
+  private batchRemainingMs(requests: Seat[]): number {
+    const { clock, batchMs, self } = this.options;
+    const nowMs = clock.now();
+    const { firstMs = nowMs, lastMs = nowMs, size = 0 } = this.batch ?? {};
+    this.batch = { firstMs, lastMs: requests.length > size ? nowMs : lastMs, size: requests.length };
+    const dueMs = Math.min(this.batch.lastMs + batchMs, firstMs + LONGEST_BATCH_IN_WINDOWS * batchMs);
+    return dueMs + STAGGER_MS * requests.findIndex(({ id }) => id === self.id) - nowMs;
+  }
+
+  private async end(roster: Roster, how: Departure, signal: AbortSignal): Promise<Departure> {
+    const { hooks, options } = this;
+    if (how === 'left') return how;
+    options.log('error', `${options.self.id} was marked failed, and stays out of the group`);
+    await Promise.all([hooks.interrupt('the member was marked failed'), options.onFailed?.()]);
+    const call = callOf('fenced', roster.change?.id, () => describe(roster));
+    while (hooks.lastDone !== call.key && !(hooks.hasFailed(call) && (hooks.report?.failures ?? 0) >= FENCE_TRIES)) {
+      await this.wakeup.wait(signal, hooks.advance(call));
+    }
+    return how;
+  }
+}
