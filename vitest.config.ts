@@ -11,6 +11,7 @@ export default defineConfig({
       project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 120_000),
       project('local', ['test/local/**/*.test.ts'], 120_000),
       project('lab', ['test/lab/**/*.test.ts'], 180_000),
+      project('cassandra', ['test/cassandra/**/*.test.ts'], 1_800_000),
       project('install', ['test/install/**/*.test.ts'], 600_000),
     ],
   },

@@ -34,8 +34,8 @@ function build(root, folder) {
     bundle: true,
     platform: 'node',
     target: 'node20',
-    // SQLite's addon is loaded from the installation.
-    external: ['better-sqlite3'],
+    // These have native parts, and are loaded from the installation.
+    external: ['better-sqlite3', 'esbuild'],
     define: { MUSTER_INSTALLATION: JSON.stringify(installation) },
     logLevel: 'silent',
   });

@@ -1,5 +1,9 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
+import type { GroupState, GroupView, Holdup, MarkFailedOptions, MemberState } from './groups.js';
+
+export * from './groups.js';
+
 export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
 
 /** Which deployment to work on. Every field is the flag of the same name. */
@@ -78,6 +82,8 @@ export interface PlanOptions {
   out?: string;
   /** Lets this plan file manage a deployment that another one made. */
   takeOver?: boolean;
+  /** Peer groups whose members already form a cluster, and are recorded without joining. */
+  adopt?: string[];
   signal?: AbortSignal;
 }
 
@@ -85,6 +91,7 @@ export interface ApplyOptions extends RunOptions {
   /** A file written by `plan`. Destructive steps that are not in it are refused. */
   saved?: string;
   takeOver?: boolean;
+  adopt?: string[];
 }
 
 export interface NodeStatus {
@@ -108,14 +115,23 @@ export interface MemberStatus {
   /** The member's data folder on its node. */
   data: string | null;
   restarts: number;
+  /** Its state in its peer group. */
+  membership?: MemberState;
   detail?: string;
+}
+
+export interface ServiceStatus {
+  name: string;
+  members: MemberStatus[];
+  /** For a peer group, and for watchers of one. `state` is null if the group cannot be read, and `detail` says why. */
+  group?: { name: string; state: GroupState | null; healthy: boolean; holdups: Holdup[]; detail?: string };
 }
 
 export interface Status {
   deployment: string;
   healthy: boolean;
   nodes: NodeStatus[];
-  services: { name: string; members: MemberStatus[] }[];
+  services: ServiceStatus[];
 }
 
 export interface LogLine {
@@ -185,6 +201,9 @@ export interface Deployment {
   destroy(options?: RunOptions): Promise<RunResult>;
   /** Says what became of a `once` program whose outcome is unknown. */
   resolve(service: string, outcome: 'done' | 'retry'): Promise<void>;
+  members(service: string): Promise<GroupView>;
+  /** Takes a node or a member's id. It needs no lock, so it works beside a run that is stuck. */
+  markFailed(service: string, member: string, options?: MarkFailedOptions): Promise<GroupView>;
   status(options?: { signal?: AbortSignal }): Promise<Status>;
   outputs(options?: { showSecrets?: boolean }): Promise<Record<string, Record<string, Json>>>;
   logs(options?: LogOptions): AsyncIterable<LogLine>;

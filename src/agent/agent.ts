@@ -1,51 +1,101 @@
+import { messageOf } from '../base/errors.ts';
+import { within } from '../base/within.ts';
 import { rotate } from './logs.ts';
-import type { Assignment, Request, Results } from './protocol.ts';
-import { loadState, type Stored, saveState } from './state.ts';
+import type { AgentPeer } from './peer.ts';
+import { type Assignment, type Attachment, HOOKS_LOG, type Request, type Results } from './protocol.ts';
+import { loadState, type Stored, type StoredPeer, saveState } from './state.ts';
 import { Supervisor } from './supervisor.ts';
 
+/** How long a process that is down waits to hear whether it was marked failed. Services outlive the store. */
+const FIRST_LOOK_MS = 2000;
+
 export const log = (message: string): void => console.log(`${new Date().toISOString()} ${message}`);
+
+interface Part {
+  stored: StoredPeer;
+  /** Absent for a member that was fenced before this agent started. */
+  peer?: AgentPeer;
+}
 
 /** The members of one node, and the one handler of requests about them. */
 export class Agent {
   private readonly version: string;
   private readonly members = new Map<string, Supervisor>();
+  private readonly parts = new Map<string, Part>();
   /** Changes to one member take turns. */
   private readonly turns = new Map<string, Promise<unknown>>();
 
   constructor(version: string) {
     this.version = version;
     // All are known before any starts, as starting one saves them all.
-    for (const [service, stored] of loadState()) this.add(service, stored);
-    for (const supervisor of this.members.values()) supervisor.start();
+    const { members, peers } = loadState();
+    for (const [service, stored] of members) this.add(service, stored);
+    for (const [service, stored] of peers) this.parts.set(service, { stored });
+  }
+
+  /** Takes up what is on disk. It has begun to when this returns. */
+  async resume(): Promise<void> {
+    for (const [service, part] of this.parts) if (!part.stored.isFenced) await this.takePart(service, part);
+    for (const [service, supervisor] of this.members) {
+      const part = this.parts.get(service);
+      if (part?.stored.isFenced) void this.fence(service, part);
+      else if (!part?.peer || supervisor.state.pid) supervisor.start();
+      else void this.startIfStillIn(supervisor, part, part.peer);
+    }
   }
 
   async handle(request: Request): Promise<Results[keyof Results]> {
     switch (request.type) {
       case 'status':
-        return {
-          pid: process.pid,
-          version: this.version,
-          processes: [...this.members].map(([service, supervisor]) => [service, supervisor.state]),
-        };
+        return this.status();
       case 'assign':
         return this.inTurn(request.service, () =>
-          this.change(request.service, request.assignment, request.stopTimeoutMs),
+          this.change(request.service, request.assignment, request.assignment.stopTimeoutMs),
         );
       case 'unassign':
         return this.inTurn(request.service, () => this.change(request.service, undefined, request.stopTimeoutMs));
+      case 'attach':
+        return this.inTurn(`${request.service} peer`, () => this.changePart(request.service, request.attachment));
+      case 'detach':
+        return this.inTurn(`${request.service} peer`, () => this.changePart(request.service, undefined));
+      case 'probe':
+        return this.probe(request.service, request.timeoutMs);
       default:
         throw new Error('this request is from a newer Muster');
     }
   }
 
   async rotateLogs(): Promise<void> {
-    for (const file of ['agent.log', ...[...this.members.values()].map(({ stored }) => stored.assignment.log)]) {
+    const runs = [...this.members.values()].map(({ stored }) => stored.assignment.log);
+    const hooks = [...this.parts.values()].map(({ stored }) => `${stored.attachment.privateFolder}/${HOOKS_LOG}`);
+    for (const file of ['agent.log', ...runs, ...hooks]) {
       await rotate(file).catch((error) => log(`cannot rotate ${file}: ${error.message}`));
     }
   }
 
+  private status(): Results['status'] {
+    return {
+      pid: process.pid,
+      version: this.version,
+      processes: [...this.members].map(([service, supervisor]) => [service, supervisor.state]),
+      peers: [...this.parts].map(([service, { peer, stored }]) => [
+        service,
+        { ...peer?.state, isFenced: stored.isFenced },
+      ]),
+    };
+  }
+
+  private async probe(service: string, timeoutMs: number): Promise<string | null> {
+    const supervisor = this.members.get(service);
+    if (supervisor?.state.isHeld) return null;
+    const driver = await supervisor?.driver();
+    if (!driver) return 'its server is not running';
+    return within(driver.probe(AbortSignal.timeout(timeoutMs)), timeoutMs, 'its server').then(() => null, messageOf);
+  }
+
   /** The old assignment stays on disk until its process has ended, so a successor can still find that process. */
   private async change(service: string, assignment: Assignment | undefined, stopTimeoutMs: number): Promise<null> {
+    if (assignment && this.parts.get(service)?.stored.isFenced) throw new Error(`${service} was marked failed here`);
     const current = this.members.get(service);
     if (current?.state.pid && current.stored.assignment.version === assignment?.version) return null;
     await current?.stop(stopTimeoutMs);
@@ -55,6 +105,51 @@ export class Agent {
     next?.start();
     this.save();
     return null;
+  }
+
+  private async changePart(service: string, attachment: Attachment | undefined): Promise<null> {
+    const current = this.parts.get(service);
+    if (current?.stored.attachment.version !== attachment?.version || current?.peer?.state.fault) {
+      await current?.peer?.stop();
+      const isFenced = Boolean(current?.stored.isFenced) && current?.stored.attachment.self.id === attachment?.self.id;
+      const part = attachment && { stored: { attachment, isFenced } };
+      if (part) this.parts.set(service, part);
+      else this.parts.delete(service);
+      this.save();
+      if (part && !isFenced) await this.takePart(service, part);
+    }
+    await this.firstLook(this.parts.get(service)?.peer);
+    return null;
+  }
+
+  private async takePart(service: string, part: Part): Promise<void> {
+    // An agent that only supervises does without this code, and its memory.
+    const { AgentPeer } = await import('./peer.ts');
+    const surroundings = { supervisor: () => this.members.get(service), fence: () => this.fence(service, part) };
+    part.peer = new AgentPeer(part.stored.attachment, surroundings);
+  }
+
+  private async firstLook(peer: AgentPeer | undefined): Promise<void> {
+    if (peer) await within(peer.looked, FIRST_LOOK_MS, 'the cluster store').catch(() => {});
+  }
+
+  private async startIfStillIn(supervisor: Supervisor, part: Part, peer: AgentPeer): Promise<void> {
+    await this.firstLook(peer);
+    if (!part.stored.isFenced) supervisor.start();
+  }
+
+  /** It is on disk before the process stops, so that no restart brings it back, with the store or without. */
+  private async fence(service: string, part: Part): Promise<void> {
+    part.stored.isFenced = true;
+    const stopTimeoutMs = this.members.get(service)?.stored.assignment.stopTimeoutMs ?? 0;
+    try {
+      this.save();
+    } catch (error) {
+      log(`${service}: cannot record that it was marked failed: ${messageOf(error)}`);
+    }
+    await this.inTurn(service, () => this.change(service, undefined, stopTimeoutMs)).catch((error) =>
+      log(`${service}: ${messageOf(error)}`),
+    );
   }
 
   private add(service: string, stored: Stored): Supervisor {
@@ -68,12 +163,14 @@ export class Agent {
   }
 
   private save(): void {
-    saveState([...this.members].map(([service, { stored }]) => [service, stored]));
+    const storedIn = <T>(map: Map<string, { stored: T }>) =>
+      [...map].map(([service, { stored }]): [string, T] => [service, stored]);
+    saveState({ members: storedIn(this.members), peers: storedIn(this.parts) });
   }
 
-  private inTurn<T>(service: string, change: () => Promise<T>): Promise<T> {
-    const turn = (this.turns.get(service) ?? Promise.resolve()).then(change, change);
-    this.turns.set(service, turn);
+  private inTurn<T>(queue: string, change: () => Promise<T>): Promise<T> {
+    const turn = (this.turns.get(queue) ?? Promise.resolve()).then(change, change);
+    this.turns.set(queue, turn);
     return turn;
   }
 }

@@ -1,7 +1,9 @@
-import { createReadStream, createWriteStream } from 'node:fs';
+import { closeSync, createReadStream, createWriteStream, fstatSync, openSync, readSync } from 'node:fs';
 import { rename, stat, truncate } from 'node:fs/promises';
 import { pipeline } from 'node:stream/promises';
+import type { Chunk } from '../base/lines.ts';
 
+const LARGEST_CHUNK_BYTES = 256 * 1024;
 const LARGEST_LOG_BYTES = 10 * 1024 * 1024;
 
 /**
@@ -19,5 +21,22 @@ export async function rotate(log: string): Promise<void> {
   } finally {
     // On a full disk the copy fails, and that is when emptying matters most.
     await truncate(log);
+  }
+}
+
+/** The end of what a file has gained since `offset`. One that cannot be read has gained nothing. */
+export function readFrom(file: string, offset: number): Chunk & { offset: number } {
+  let descriptor: number | undefined;
+  try {
+    descriptor = openSync(file, 'r');
+    const { size } = fstatSync(descriptor);
+    const from = Math.max(offset, size - LARGEST_CHUNK_BYTES);
+    const buffer = Buffer.alloc(Math.max(0, size - from));
+    const bytes = buffer.subarray(0, readSync(descriptor, buffer, 0, buffer.length, from));
+    return { bytes, skippedBytes: from - offset, offset: from + bytes.length };
+  } catch {
+    return { bytes: Buffer.alloc(0), skippedBytes: 0, offset };
+  } finally {
+    if (descriptor !== undefined) closeSync(descriptor);
   }
 }

@@ -32,6 +32,7 @@ async function serve(): Promise<never> {
   // Its log may be on a full disk, which is no reason to stop supervising.
   process.stdout.on('error', () => {});
   const agent = new Agent(digestBytes(readFileSync(process.argv[1] ?? '')));
+  await agent.resume();
   rmSync(SOCKET, { force: true });
   createServer((socket) => answer(agent, socket)).listen(SOCKET);
   log(`started as process ${process.pid}`);
@@ -49,7 +50,9 @@ function relay(): void {
 }
 
 if (process.argv[2] === 'relay') relay();
-else {
+else if (process.argv[2] === 'plugin') {
+  void import('./plugin-process.ts').then(({ runPlugin }) => runPlugin(process.argv[3], process.argv[4]));
+} else {
   serve().catch((error) => {
     log(`cannot start: ${messageOf(error)}`);
     writeFileSync(FAILURE, messageOf(error));

@@ -1,31 +1,50 @@
 // The agent takes one JSON request a line on a Unix socket in its folder, and answers each with a line.
 
-import type { ProcessState } from '../planner/observed.ts';
+import type { PartSpec, ProcessSpec } from '../host/interface.ts';
+import type { PeerState, ProcessState } from '../planner/observed.ts';
 
 export const SOCKET = 'agent.sock';
 /** An agent that cannot start says why in this file. */
 export const FAILURE = 'failure';
 
-export interface Assignment {
+/** In a member's private folder: what its hooks print, and what becomes of its group. */
+export const HOOKS_LOG = 'hooks.log';
+
+export interface Assignment extends Omit<ProcessSpec, 'generation'> {
   /** The process is restarted when this changes. */
   version: string;
-  command: string;
-  env: Record<string, string>;
   /** Text in `env` by which the process's descendants are known. */
   tag: string;
   folder: string;
   log: string;
 }
 
+export interface Attachment extends PartSpec {
+  folder: string;
+  privateFolder: string;
+}
+
 export type Request =
   | { type: 'status' }
-  | { type: 'assign'; service: string; assignment: Assignment; stopTimeoutMs: number }
-  | { type: 'unassign'; service: string; stopTimeoutMs: number };
+  | { type: 'assign'; service: string; assignment: Assignment }
+  | { type: 'unassign'; service: string; stopTimeoutMs: number }
+  | { type: 'attach'; service: string; attachment: Attachment }
+  | { type: 'detach'; service: string }
+  | { type: 'probe'; service: string; timeoutMs: number };
 
 export interface Results {
-  status: { pid: number; version: string; processes: [service: string, state: ProcessState][] };
+  status: {
+    pid: number;
+    version: string;
+    processes: [service: string, state: ProcessState][];
+    peers: [service: string, state: PeerState][];
+  };
   assign: null;
   unassign: null;
+  attach: null;
+  detach: null;
+  /** Why the driver's server cannot serve. */
+  probe: string | null;
 }
 
 export interface Envelope {

@@ -2,9 +2,10 @@ import { existsSync } from 'node:fs';
 import type { ApplyOptions, DeploymentOptions, PlanOptions, Preview, RunResult } from '../../lib/index.js';
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
-import { listSome } from '../base/suggest.ts';
+import { listSome, unknownName } from '../base/suggest.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { getConsent, type Intent, look, operate, type Survey } from '../engine/operation.ts';
+import { isPeerGroup } from '../plan/model.ts';
 import { refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { nameStep } from '../planner/steps.ts';
@@ -14,14 +15,22 @@ import { checkOwner, type LoadedTarget, Target } from './target.ts';
 import { realWorld } from './world.ts';
 
 /** What applying a plan file asks of the engine. */
-function toApply(ledger: Ledger, loaded: LoadedTarget, takeOver = false): Intent {
+function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt = [] }: PlanOptions): Intent {
   if (!takeOver) checkOwner(ledger, loaded);
   const { plan, blobs, warnings, text, content, overrides } = loaded;
+  const groups = plan.services.filter(isPeerGroup).map(({ name }) => name);
+  const stranger = adopt.find((name) => !groups.includes(name));
+  if (stranger !== undefined) throw unknownName('the plan has no peer group', stranger, groups, 'Peer groups');
   const earlier = ledger.live?.origin;
   // A copy of the plan may apply it, but the deployment stays with the original for as long as that exists.
   const path = earlier && !takeOver && existsSync(earlier.path) ? earlier.path : loaded.path;
   const check = (survey: Survey) => checkLeftOutVars(survey, loaded, earlier?.overrides ?? {});
-  return { plan, source: { origin: { path, text, content, overrides }, blobs, warnings }, check };
+  return {
+    plan,
+    source: { origin: { path, text, content, overrides }, blobs, warnings },
+    goal: { adopt: new Set(adopt) },
+    check,
+  };
 }
 
 /** Forgetting `--var size=5` must not shrink a cluster, nor replay an old `once`. Only steps that the earlier values would avoid count. */
@@ -52,7 +61,7 @@ function checkLeftOutVars({ steps, situation }: Survey, { target, overrides: now
 export async function plan(given: DeploymentOptions, options: PlanOptions): Promise<Preview> {
   const loaded = await new Target(given).open();
   return withLedger(loaded, async (ledger) => {
-    const intent = toApply(ledger, loaded, options.takeOver);
+    const intent = toApply(ledger, loaded, options);
     const survey = await look(realWorld(folderOf(loaded)), ledger, intent, options.signal);
     const { preview, steps } = survey;
     try {
@@ -79,7 +88,7 @@ export async function apply(given: DeploymentOptions, options: ApplyOptions): Pr
   let { onEvent } = options;
   if (options.confirm && !reviewed && !hasLedger(loaded)) {
     // The lock lives in the ledger. Asking first means that "no" leaves no ledger behind.
-    const { preview } = await withLedger(loaded, (ledger) => look(world, ledger, toApply(ledger, loaded)));
+    const { preview } = await withLedger(loaded, (ledger) => look(world, ledger, toApply(ledger, loaded, options)));
     onEvent?.({ time: timestamp(world.clock), type: 'planned', preview });
     if (preview.steps.length > 0) await getConsent(preview, options);
     reviewed = new Set();
@@ -90,7 +99,7 @@ export async function apply(given: DeploymentOptions, options: ApplyOptions): Pr
       ...options,
       onEvent,
       verb: 'apply',
-      intend: async () => ({ ...toApply(ledger, loaded, options.takeOver), reviewed }),
+      intend: async () => ({ ...toApply(ledger, loaded, options), reviewed }),
       onRecorded: () => setLinked(loaded, true),
     });
   return withLedger(loaded, run, true);

@@ -1,4 +1,5 @@
 import type { Deployment, DeploymentOptions, DeploymentSummary, RunOptions, RunResult } from '../../lib/index.js';
+import { markMemberFailed, viewGroup } from '../engine/group-verbs.ts';
 import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../engine/intents.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { readLogs } from '../engine/logs.ts';
@@ -57,6 +58,9 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
       change('replace', options, (ledger, found) => toReplace(ledger, node, editedNode(ledger, found, node))),
     destroy: (options = {}) => changing((ledger, world, found) => destroy(ledger, world, found, options)),
     resolve: (service, outcome) => changing((ledger, world) => resolveOnce(world, ledger, service, outcome)),
+    members: (service) => using((ledger, world) => viewGroup(world, ledger, service)),
+    markFailed: (service, member, options = {}) =>
+      changing((ledger, world) => markMemberFailed(world, ledger, service, member, options)),
     status: (options = {}) =>
       using(async (ledger, world) => {
         const intent = { plan: await ledger.appliedPlan(), isProbing: true };

@@ -1,10 +1,12 @@
 import type * as Public from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
+import { group } from '../join/group.ts';
+import { Peer } from '../join/peer.ts';
 import { deployment, list } from './deployment.ts';
 import { init } from './init.ts';
 
-export { deployment, init, list, MusterError };
+export { deployment, group, init, list, MusterError, Peer };
 
 // Fails to compile if the published types promise something else.
-({ deployment, init, list }) satisfies Omit<typeof Public, 'MusterError'>;
+({ deployment, group, init, list, Peer }) satisfies Omit<typeof Public, 'MusterError'>;
 MusterError.prototype satisfies Public.MusterError;

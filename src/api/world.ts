@@ -1,10 +1,13 @@
 import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { hostname, userInfo } from 'node:os';
+import { join } from 'node:path';
 import { systemClock } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { identify, isAlive, type ProcessIdentity, processScope } from '../base/processes.ts';
 import type { World } from '../engine/world.ts';
 import { providers } from '../providers/index.ts';
+import { connectStore } from '../store/index.ts';
 
 function userName(): string {
   try {
@@ -16,6 +19,7 @@ function userName(): string {
 
 /** The real world, for a deployment whose private folder is given. */
 export function realWorld(folder: string): World {
+  const address = join(folder, 'cluster.db');
   return {
     clock: systemClock,
     newId: () => randomBytes(8).toString('hex'),
@@ -26,5 +30,6 @@ export function realWorld(folder: string): World {
       if (!definition) throw new MusterError('failed', `this Muster has no provider "${name}"`);
       return definition.create({ deployment, folder });
     },
+    clusterStore: { address, exists: () => existsSync(address), connect: (isMade) => connectStore(address, isMade) },
   };
 }

@@ -50,16 +50,25 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
       .option('--abandon <node>', 'forget a node whose machine cannot be reached to clean it up', collectNames)
       .option('--skip-terminate <service>', 'remove members without their terminate program', collectNames);
   const takeOver = new Option('--take-over', 'let this plan file manage a deployment that another one made');
+  const adopt = new Option('--adopt <service>', 'record a peer group as formed already, and run no joining hook');
+  adopt.argParser(collectNames);
+  const planless = (command: Command) =>
+    command
+      .option('--store <path>', 'the cluster store of a group that has no plan: a SQLite file')
+      .option('--cluster-key <key>', 'keeps the groups of one system apart from those of others')
+      .option('--site <site>', 'each site has its own groups (default: local)');
 
   verb('Change:', 'init', 'write a starter plan');
   verb('Change:', 'validate', 'check the plan, and touch nothing');
   verb('Change:', 'plan', 'show what apply would do')
     .option('--out <path>', 'save the preview, for apply')
     .option('--detailed-exitcode', 'exit with 2 if there are changes')
-    .addOption(takeOver);
+    .addOption(takeOver)
+    .addOption(adopt);
   removing(verb('Change:', 'apply', 'make the machines and services match the plan'))
     .argument('[saved]', 'a preview from plan --out: destructive steps that it lacks are refused')
-    .addOption(takeOver);
+    .addOption(takeOver)
+    .addOption(adopt);
   removing(verb('Change:', 'destroy', 'remove every service and machine'));
 
   verb('Look:', 'status', 'probe every node and member');
@@ -67,6 +76,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('[service]')
     .argument('[key]', 'print this value alone')
     .option('--show-secrets', 'do not hide secrets');
+  planless(verb('Look:', 'members', 'show a peer group, and who holds a change up')).argument('<service>');
   verb('Look:', 'logs', 'show what members have printed')
     .argument('[service]')
     .argument('[node]')
@@ -81,10 +91,34 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('<service>')
     .option('--node <node>', 'only this member');
   removing(verb('Operate:', 'replace', 'give a node a new machine')).argument('<node>');
+  planless(verb('Operate:', 'mark-failed', 'give a member of a peer group up, so that the others can go on'))
+    .argument('<service>')
+    .argument('<node>', "its node, or the member's id or address")
+    .option('--accept-data-loss <service>', 'let it be the last member', collectNames);
   verb('Operate:', 'resolve', 'say what became of an interrupted once program')
     .argument('<service>')
     .addOption(new Option('--done', 'it finished').conflicts('retry'))
     .option('--retry', 'the next apply is to run it again');
+
+  planless(verb('Bring in:', 'join', 'take part in peer groups without a plan. SIGQUIT leaves them; SIGTERM does not'))
+    .option('--plugins <folder>', 'each .ts or .js file in it is a plugin, for one group')
+    .option('--id <id>', 'names this member, the same at every start')
+    .option('--address <address>', 'where its services listen')
+    .option('--management-address <address>', 'for plugins (default: the address)')
+    .option('--node <label>', 'how it is shown (default: the host name)')
+    .option('--remote-site <site>', 'for plugins, and those that watch that site')
+    .option('--remote-seeds <addresses>', 'for plugins', collectNames)
+    .option('--namespace <netns>', 'the network namespace of its services, for plugins')
+    .option('--batch <duration>', 'how long to wait for others that join or leave (default: 1s)')
+    .option('--timeout <duration>', 'for one try of a hook (default: 5m)')
+    .addOption(new Option('--log-level <level>').choices(['error', 'warn', 'info', 'debug']).default('info'))
+    .option('--log-dir <folder>', 'log to muster-join.log there, in place of standard error')
+    .option('--pid-file <path>', 'is locked, which bars a second copy')
+    .option('--accept-data-loss', 'let SIGQUIT take the last member out of a group')
+    .option('--no-clustering', 'join nothing, and wait to be stopped');
+  planless(verb('Bring in:', 'adopt', 'record an existing cluster as a peer group without a plan'))
+    .argument('<group>')
+    .argument('<members...>', 'each as ID=ADDRESS, with the id that its muster join will have');
 
   program
     .command('completion')

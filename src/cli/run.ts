@@ -1,7 +1,8 @@
 import type { ErrorCode, Problem } from '../../lib/index.js';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
+import type { Flags } from './call.ts';
 import { plain, print, printError } from './terminal.ts';
-import { type Flags, type Verb, verbs } from './verbs.ts';
+import { type Verb, verbs } from './verbs.ts';
 
 export { complete, completionScript } from './completion.ts';
 

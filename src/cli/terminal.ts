@@ -1,5 +1,6 @@
 import { createInterface } from 'node:readline/promises';
 import { stripVTControlCharacters, styleText } from 'node:util';
+import { MusterError } from '../base/errors.ts';
 
 export const print = (text: string): void => void process.stdout.write(`${text}\n`);
 
@@ -28,7 +29,11 @@ export function table(rows: string[][]): string {
   return rows.map((row) => row.map(pad).join('  ').trimEnd()).join('\n');
 }
 
-export async function ask(question: string, signal: AbortSignal): Promise<boolean> {
+/** Asks a question. With no terminal it refuses, in a sentence that starts with `need`. */
+export async function consent(question: string, need: string, signal: AbortSignal): Promise<boolean> {
+  if (!process.stdin.isTTY || !process.stderr.isTTY) {
+    throw new MusterError('refused', `${need} consent, and there is no terminal to ask on`, 'Add --yes.');
+  }
   const prompt = createInterface({ input: process.stdin, output: process.stderr });
   const dismissed = new Promise<string>((resolve) => prompt.once('close', () => resolve('')));
   prompt.once('SIGINT', () => prompt.close());

@@ -1,65 +1,20 @@
 import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
-import { deployment, init, list, MusterError } from '../api/index.ts';
+import { init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
-import { typed } from '../base/typed.ts';
+import { type Call, type Flags, show, target } from './call.ts';
+import { groupVerbs } from './group-verbs.ts';
 import { showProgress } from './progress.ts';
-import { ask, counted, paint, plain, print, printError, printJson } from './terminal.ts';
+import { consent, counted, paint, plain, print, printError } from './terminal.ts';
 import { historyText, listText, outputsText, previewText, statusText, valueText, warningText } from './views.ts';
-
-export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | 'skipTerminate'> {
-  file?: string;
-  name?: string;
-  var?: string[];
-  varFile?: string[];
-  state?: string;
-  json?: boolean;
-  yes?: boolean;
-  verbose?: boolean;
-  debug?: boolean;
-  out?: string;
-  detailedExitcode?: boolean;
-  takeOver?: boolean;
-  showSecrets?: boolean;
-  node?: string;
-  lines?: number;
-  follow?: boolean;
-  all?: boolean;
-  done?: boolean;
-  retry?: boolean;
-}
-
-export interface Call {
-  operands: string[];
-  flags: Flags;
-  signal: AbortSignal;
-}
-
-function target({ file, name, state, varFile, var: pairs = [] }: Flags): Deployment {
-  const vars = pairs.map((pair) => {
-    const [, key, value = ''] = /^([\w-]+)=(.*)$/s.exec(pair) ?? [];
-    // Not quoted, as it may be a secret.
-    if (!key) throw new MusterError('invalid', '--var takes KEY=VALUE');
-    return [key, typed(value)];
-  });
-  return deployment({ file, name, state, varFiles: varFile, vars: Object.fromEntries(vars) });
-}
-
-function show<T>({ json }: Flags, value: T, text: (value: T) => string): void {
-  if (json) printJson(value);
-  else print(text(value));
-}
 
 function warn({ json }: Flags, warnings: string[]): void {
   if (!json) for (const warning of warnings) printError(warningText(warning));
 }
 
 async function change({ flags, signal }: Call, run: (target: Deployment, options: RunOptions) => Promise<RunResult>) {
-  const confirm = ({ deployment, steps }: Preview) => {
-    if (process.stdin.isTTY && process.stderr.isTTY)
-      return ask(`Run ${counted(steps.length, 'step')} on ${deployment}?`, signal);
-    throw new MusterError('refused', 'these steps need consent, and there is no terminal to ask on', 'Add --yes.');
-  };
+  const confirm = ({ deployment, steps }: Preview) =>
+    consent(`Run ${counted(steps.length, 'step')} on ${deployment}?`, 'these steps need', signal);
   const { acceptDataLoss, abandon, skipTerminate } = flags;
   const { onEvent, close } = await showProgress(flags);
   try {
@@ -82,6 +37,8 @@ function pick<T>(from: Record<string, T>, key: string, kind: string, label: stri
 }
 
 export const verbs = {
+  ...groupVerbs,
+
   async init({ flags }: Call) {
     const file = await init(flags);
     show(flags, { file }, () => `Wrote ${file}\nNext: muster plan, then muster apply.`);
@@ -95,7 +52,7 @@ export const verbs = {
   },
 
   async plan({ flags, signal }: Call) {
-    const preview = await target(flags).plan({ out: flags.out, takeOver: flags.takeOver, signal });
+    const preview = await target(flags).plan({ out: flags.out, takeOver: flags.takeOver, adopt: flags.adopt, signal });
     show(flags, preview, previewText);
     warn(flags, preview.warnings);
     if (flags.detailedExitcode && preview.steps.length > 0) process.exitCode = 2;
@@ -103,7 +60,7 @@ export const verbs = {
 
   apply: (call: Call) =>
     change(call, (target, options) =>
-      target.apply({ ...options, saved: call.operands[0], takeOver: call.flags.takeOver }),
+      target.apply({ ...options, saved: call.operands[0], takeOver: call.flags.takeOver, adopt: call.flags.adopt }),
     ),
   destroy: (call: Call) => change(call, (target, options) => target.destroy(options)),
   repair: (call: Call) => change(call, (target, options) => target.repair(options)),

@@ -1,5 +1,6 @@
-import type { DeploymentSummary, History, Json, Preview, Status } from '../../lib/index.js';
+import type { DeploymentSummary, GroupView, History, Holdup, Json, Preview, Status } from '../../lib/index.js';
 import { formatDuration } from '../base/clock.ts';
+import { holdupText } from '../base/holdup.ts';
 import { counted, paint, plain, table } from './terminal.ts';
 
 const titled = (titles: string[], rows: string[][]) => table([titles.map((title) => paint('dim', title)), ...rows]);
@@ -18,6 +19,25 @@ export function previewText({ deployment, steps }: Preview): string {
   return `${table(rows)}\n\n${deployment}: ${counted(steps.length, 'step')}${destructive ? `, ${destructive} destructive` : ''}.`;
 }
 
+const MOST_HOLDUPS_SHOWN = 10;
+
+function holdupLines(holdups: Holdup[]): string[] {
+  const shown = holdups.slice(0, MOST_HOLDUPS_SHOWN);
+  const lines = shown.flatMap((holdup) => [holdupText(holdup), ...holdup.output.map((line) => `  | ${line}`)]);
+  if (holdups.length > shown.length) lines.push(`and ${holdups.length - shown.length} more`);
+  return lines.map((line) => `  ${plain(line)}`);
+}
+
+export function groupText(name: string, { state, members, queued, holdups }: GroupView): string {
+  const rows = [...members, ...queued].map(({ node, id, address, state, heartbeat }) => [
+    ...[node, id, address].map(plain),
+    paint(state === 'normal' ? 'green' : 'yellow', state),
+    paint(heartbeat === 'alive' ? 'green' : 'red', heartbeat),
+  ]);
+  const summary = [`${name}: ${state}`, ...holdupLines(holdups)].join('\n');
+  return rows.length > 0 ? `${titled(['NODE', 'ID', 'ADDRESS', 'STATE', 'HEARTBEAT'], rows)}\n\n${summary}` : summary;
+}
+
 export function statusText({ deployment, healthy, nodes, services }: Status): string {
   const state = (word: string) => paint(['up', 'ready', 'started', 'none'].includes(word) ? 'green' : 'red', word);
   const nodeRows = nodes.map((node) => [
@@ -30,13 +50,20 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
   ]);
   const memberRows = services.flatMap(({ name, members }) =>
     members.map((member) => {
+      const busy = member.membership === 'normal' ? undefined : member.membership;
       const process = member.pid ? [String(member.pid), String(member.restarts)] : ['', ''];
-      return [name, member.node, state(member.state), ...process, plain(member.detail ?? '')];
+      return [name, member.node, state(member.state), ...process, plain(member.detail ?? busy ?? '')];
     }),
   );
+  const groups = services.flatMap(({ name, group }) => {
+    if (!group || group.healthy) return [];
+    const what = group.name === name ? (group.detail ?? group.state) : `watching ${group.name}`;
+    return [plain(`${name}: ${what}`), ...holdupLines(group.holdups)].join('\n');
+  });
   return [
     ...(nodeRows.length > 0 ? [titled(['NODE', 'ADDRESS', 'STATE', 'AGENT', 'ROLES'], nodeRows)] : []),
     titled(['SERVICE', 'NODE', 'STATE', 'PID', 'RESTARTS'], memberRows),
+    ...groups,
     healthy ? `${deployment} is healthy.` : `${deployment} is ${paint('red', 'not healthy')}.`,
   ].join('\n\n');
 }

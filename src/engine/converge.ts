@@ -6,6 +6,7 @@ import { type Allowance, refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { describeStep, nameStep, type Step, unblocked, type Work } from '../planner/steps.ts';
 import type { Run, StepContext } from './context.ts';
+import { disband, regroup } from './group-steps.ts';
 import { bringUp } from './member-steps.ts';
 import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
 import { remove } from './removal.ts';
@@ -109,7 +110,11 @@ function perform(context: StepContext, work: Work): Promise<void> {
     case 'member':
       return bringUp(context, work);
     case 'remove':
-      return remove(context, work.member, work.isLost);
+      return remove(context, work);
+    case 'regroup':
+      return regroup(context, work);
+    case 'disband':
+      return disband(context, work.service);
     case 'destroy':
       return destroy(context, work.node, work.isAbandoned);
     case 'blocked':

@@ -3,7 +3,7 @@
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { unknownName } from '../base/suggest.ts';
-import type { NodeSpec, Plan, Service } from '../plan/model.ts';
+import { hasProcess, type NodeSpec, type Plan, type Service } from '../plan/model.ts';
 import { isServing } from '../planner/actions.ts';
 import { memberKey } from '../planner/records.ts';
 import type { Ledger } from './ledger.ts';
@@ -30,8 +30,9 @@ export const toRepair = async (ledger: Ledger): Promise<Intent> => ({
 
 export async function toRestart(ledger: Ledger, name: string, node?: string): Promise<Intent> {
   const plan = await standingPlan(ledger);
-  const { nodes, commands } = findService(plan, name);
-  if (!commands.run)
+  const service = findService(plan, name);
+  const { nodes } = service;
+  if (!hasProcess(service))
     throw new MusterError('invalid', `service "${name}" has no run program, so there is nothing to restart`);
   if (node !== undefined && !nodes.includes(node)) {
     throw unknownName(`service "${name}" has no member on`, node, nodes, 'Nodes');

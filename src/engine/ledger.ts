@@ -2,7 +2,7 @@ import type { DeploymentSummary, History, Json, LogLine } from '../../lib/index.
 import { MusterError } from '../base/errors.ts';
 import { Redactor } from '../base/redact.ts';
 import type { Plan } from '../plan/model.ts';
-import type { MemberRecord, NodeRecord, OnceRecord, Records } from '../planner/records.ts';
+import type { GroupRecord, MemberRecord, NodeRecord, OnceRecord, Records } from '../planner/records.ts';
 import type { Store } from '../store/interface.ts';
 
 /** The version of the keys below and of the records in them. */
@@ -36,6 +36,7 @@ export interface Tables {
   nodes: NodeRecord;
   members: MemberRecord;
   once: OnceRecord;
+  groups: GroupRecord;
   /** Every secret that a member has been given, by digest: an old one may still be in a log. */
   secrets: string;
 }
@@ -51,11 +52,13 @@ export class Ledger implements Records {
     nodes: new Map(),
     members: new Map(),
     once: new Map(),
+    groups: new Map(),
     secrets: new Map(),
   };
   readonly nodes: Records['nodes'] = this.tables.nodes;
   readonly members: Records['members'] = this.tables.members;
   readonly once: Records['once'] = this.tables.once;
+  readonly groups: Records['groups'] = this.tables.groups;
   private readonly blobs = new Map<string, Promise<Buffer>>();
 
   private constructor(store: Store, name: string) {

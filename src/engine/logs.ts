@@ -3,6 +3,7 @@ import { MusterError } from '../base/errors.ts';
 import { LineReader } from '../base/lines.ts';
 import { linkedSignal } from '../base/signals.ts';
 import { unknownName } from '../base/suggest.ts';
+import type { LogName } from '../host/interface.ts';
 import { type MemberRecord, memberKey } from '../planner/records.ts';
 import { Fleet } from './fleet.ts';
 import type { Ledger } from './ledger.ts';
@@ -11,17 +12,16 @@ import type { World } from './world.ts';
 const DEFAULT_LINES = 200;
 const FOLLOW_POLL_MS = 500;
 
-/** How far one member's output has been read. */
+/** How far one of the logs on a machine has been read. */
 interface Cursor {
-  count: number;
   offset?: number;
   reader: LineReader;
   isUnreachable?: boolean;
 }
 
 /**
- * Members' output: that of their programs, from the ledger, and then that of their processes, from the
- * machines. A member that has only the first is given without any machine being asked.
+ * Members' output: that of their programs, from the ledger, and then that of their hooks and processes,
+ * from the machines. A member that has only the first is given without any machine being asked.
  */
 export async function* readLogs(world: World, ledger: Ledger, options: LogOptions): AsyncGenerator<LogLine> {
   await checkNames(ledger, options);
@@ -62,6 +62,8 @@ class LogTail {
   private readonly fleet: Fleet;
   private readonly signal: AbortSignal;
   private readonly options: LogOptions;
+  /** How many of each member's lines in the ledger have been given. */
+  private readonly counts = new Map<string, number>();
   private readonly cursors = new Map<string, Cursor>();
 
   constructor(ledger: Ledger, fleet: Fleet, signal: AbortSignal, options: LogOptions) {
@@ -79,30 +81,34 @@ class LogTail {
     return members
       .filter(([, { service, node }]) => (options.service ?? service) === service && (options.node ?? node) === node)
       .map(async ([key, { service, node }]) => {
-        const cursor = this.cursors.get(key) ?? { count: 0, reader: new LineReader(ledger.redactor) };
-        this.cursors.set(key, cursor);
         const { count = 0, lines = [] } = stored.get(key) ?? {};
-        const fresh = lines.slice(Math.max(0, lines.length - (count - cursor.count)));
-        cursor.count = count;
+        const fresh = lines.slice(Math.max(0, lines.length - (count - (this.counts.get(key) ?? 0))));
+        this.counts.set(key, count);
         const record = ledger.members.get(key);
-        const all = [...fresh, ...(record?.isSupervised ? await this.readProcess(record, cursor) : [])];
+        const hooks = record?.isAttached ? await this.readOnNode(record, 'hooks') : [];
+        const all = [...fresh, ...hooks, ...(record?.isSupervised ? await this.readOnNode(record, 'run') : [])];
         return all.map(([program, line]) => ({ service, node, program, line: ledger.redactor.text(line) }));
       });
   }
 
-  private async readProcess(member: MemberRecord, cursor: Cursor): Promise<[program: string, line: string][]> {
+  private async readOnNode(member: MemberRecord, name: LogName): Promise<[program: string, line: string][]> {
+    const key = `${memberKey(member.service, member.node)} ${name}`;
+    const cursor = this.cursors.get(key) ?? { reader: new LineReader(this.ledger.redactor) };
+    this.cursors.set(key, cursor);
     try {
       const node = this.ledger.nodes.get(member.node);
       const host = node && (await this.fleet.connect(node));
-      const { chunks = [], offset } = (await host?.readLog(member, cursor.offset, this.signal)) ?? {};
+      const { chunks = [], offset } = (await host?.readLog(member, name, cursor.offset, this.signal)) ?? {};
       Object.assign(cursor, { offset, isUnreachable: false });
       const lines = chunks.flatMap((chunk) => cursor.reader.read(chunk));
-      return [...lines, ...(this.options.follow ? [] : cursor.reader.end())].map((line) => ['run', line]);
+      return [...lines, ...(this.options.follow ? [] : cursor.reader.end())].map((line) => [name, line]);
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
       const isNews = !cursor.isUnreachable && !this.signal.aborted;
       cursor.isUnreachable = true;
-      return isNews ? [['muster', `the log of its process cannot be read: ${error.message}`]] : [];
+      return isNews
+        ? [['muster', `the log of its ${name === 'run' ? 'process' : name} cannot be read: ${error.message}`]]
+        : [];
     }
   }
 }

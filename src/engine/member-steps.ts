@@ -1,8 +1,10 @@
-import type { StagedFile } from '../host/interface.ts';
+import type { ProcessSpec, StagedFile } from '../host/interface.ts';
+import { hasProcess } from '../plan/model.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
-import { type MemberRecord, memberKey } from '../planner/records.ts';
+import { dataFolder, type MemberRecord, memberKey } from '../planner/records.ts';
 import type { Action, MemberWork } from '../planner/steps.ts';
-import type { StepContext } from './context.ts';
+import { attach, follow } from './attachment.ts';
+import { nodeOf, type StepContext } from './context.ts';
 import { ActiveMember, NotReady } from './member.ts';
 import { environmentOf, memberFailure } from './programs.ts';
 import { awaitReady } from './readiness.ts';
@@ -21,6 +23,7 @@ export async function bringUp(context: StepContext, work: MemberWork): Promise<v
     done: {},
     generation: 0,
     isSupervised: false,
+    isAttached: false,
     outputs: {},
   };
   const member = new ActiveMember(context, record);
@@ -30,7 +33,7 @@ export async function bringUp(context: StepContext, work: MemberWork): Promise<v
     ailments.delete(member.key);
   } catch (error) {
     if (!(error instanceof NotReady) || !ailment || ailment.kind === 'broken') throw error;
-    if (ailment.kind === 'down' && !service.commands.run) throw error;
+    if (ailment.kind === 'down' && !hasProcess(service)) throw error;
     // The planner answers this with the next remedy.
     const detail = ailment.kind === 'down' ? 'a restart did not help' : 'it did not come up with its agent';
     ailments.set(member.key, { kind: ailment.kind === 'down' ? 'broken' : 'down', detail });
@@ -52,8 +55,11 @@ class MemberStep {
   }
 
   async run(): Promise<void> {
+    const { peering } = this.work.service;
     if (this.has('recheck') && (await this.hasRecovered())) return;
     await this.recordIntent();
+    // Its hooks must not run while their files are taken away.
+    if (this.has('detach')) await this.detach();
     if (this.has('files')) await this.stage();
     if (this.has('stop')) await this.stop();
     if (this.has('boot')) await this.boot();
@@ -62,6 +68,9 @@ class MemberStep {
     if (this.has('start')) await this.start();
     if (this.has('reload')) await this.reload();
     if (this.has('ready')) await this.ready();
+    if (peering && this.has('attach')) await attach(this.member, peering, this.inputs);
+    if (peering && this.has('follow')) await follow(this.member, peering);
+    if (this.has('attach')) await this.member.save({ done: this.doneWith('hooks') });
   }
 
   private has(action: Action): boolean {
@@ -96,6 +105,7 @@ class MemberStep {
     if (this.has('start') || this.has('stop')) done.run = undefined;
     if (this.has('reload')) done.templates = undefined;
     if (this.has('ready')) done.ready = undefined;
+    if (this.has('attach') || this.has('detach')) done.hooks = undefined;
     // A start that is only being resumed keeps its generation, so the agent does not start the process twice.
     const isFreshStart = this.has('start') && (this.has('files') || this.has('boot') || this.work.isRestart);
     const changes: Partial<MemberRecord> = { done, generation: record.generation + (isFreshStart ? 1 : 0) };
@@ -176,9 +186,37 @@ class MemberStep {
     const { record } = member;
     const { commands, stopTimeoutMs } = record.setup;
     const env = environmentOf(context.ledger, record);
-    const process = { command: commands.run ?? '', env, generation: record.generation, stopTimeoutMs };
+    const process = {
+      command: commands.run ?? '',
+      driver: this.driver(),
+      env,
+      generation: record.generation,
+      stopTimeoutMs,
+    };
     await (await member.host()).start(record, process, context.signal);
     await member.save({ done: this.doneWith('run') });
+  }
+
+  private driver(): ProcessSpec['driver'] {
+    const { id, node, service, setup } = this.member.record;
+    if (!setup.driver) return undefined;
+    const { name, port, options } = setup.driver;
+    const { address = '', root = '', spec } = nodeOf(this.context, node);
+    const self = { id, node, address, zone: spec.zone ?? '' };
+    return {
+      name,
+      port,
+      options,
+      self,
+      deployment: this.context.ledger.name,
+      service,
+      data: dataFolder(root, service),
+    };
+  }
+
+  private async detach(): Promise<void> {
+    await this.member.detach();
+    await this.member.save({ isAttached: false });
   }
 
   private async reload(): Promise<void> {

@@ -65,6 +65,10 @@ export class ActiveMember {
     return this.context.journal.appendLog(this.record.service, this.record.node, program, lines);
   }
 
+  async detach(): Promise<void> {
+    if (this.record.isAttached) await (await this.host()).detach(this.record, this.context.signal);
+  }
+
   async stop(): Promise<void> {
     if (!this.record.isSupervised) return;
     this.context.progress('stop');

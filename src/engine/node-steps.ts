@@ -94,9 +94,7 @@ export async function installAgent(context: StepContext, name: string): Promise<
   const host = await hostOf(context, name);
   const warning = await host.installAgent(signal);
   if (warning) context.emit({ type: 'warning', message: warning });
-  const agent = await host.agent(signal);
-  const { nodes } = context.observer.observed;
-  nodes.set(name, { ...nodes.get(name), state: 'up', agent });
+  context.observer.sawAgent(name, await host.agent(signal));
 }
 
 export async function removeAgent(context: StepContext, node: NodeRecord): Promise<void> {

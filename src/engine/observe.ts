@@ -1,13 +1,21 @@
 import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { groupBy } from '../base/group.ts';
 import type { Host } from '../host/interface.ts';
-import type { NodeSpec, Plan } from '../plan/model.ts';
+import { hasProbe, type NodeSpec, type Plan } from '../plan/model.ts';
 import { isSameAccess } from '../planner/nodes.ts';
-import { type Ailment, agentOf, type NodeObservation, nothingObserved, type Observed } from '../planner/observed.ts';
+import {
+  type AgentState,
+  type Ailment,
+  agentOf,
+  type NodeObservation,
+  nothingObserved,
+  type Observed,
+} from '../planner/observed.ts';
 import { type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
 import type { Fleet } from './fleet.ts';
+import { observeGroup } from './groups.ts';
 import type { Ledger } from './ledger.ts';
-import { invoke } from './programs.ts';
+import { probe } from './programs.ts';
 
 export type Probing = (member: MemberRecord) => boolean;
 
@@ -38,7 +46,15 @@ export class Observer {
       return isWorthIt && this.observe(node, specs.get(name), members);
     };
     await Promise.all([...this.ledger.nodes.values()].map(look));
+    for (const service of this.ledger.groups.keys()) {
+      this.observed.groups.set(service, await observeGroup(this.ledger, this.fleet, service));
+    }
     return this.observed;
+  }
+
+  sawAgent(node: string, agent: AgentState): void {
+    const { nodes } = this.observed;
+    nodes.set(node, { ...nodes.get(node), state: 'up', agent });
   }
 
   /** Looks at a node and its members. `spec` is what the plan says of it now. */
@@ -97,13 +113,14 @@ export class Observer {
     if (phase !== 'joining' && phase !== 'serving') return undefined;
     const agent = agentOf(seen);
     const process = agent?.processes.get(member.service);
+    if (process?.isHeld) return undefined;
     if (isSupervised && agent && !process?.pid) {
       return { kind: 'down', detail: `its process ${process?.lastExit ?? 'is not running'}` };
     }
-    if (this.isProbed(member) && staged && setup.commands.ready) {
+    if (this.isProbed(member) && staged && hasProbe(setup) && (agent || !setup.driver)) {
       const timeoutMs = Math.min(setup.probeTimeoutMs, setup.timeoutMs);
-      const call = { name: 'ready', timeoutMs, pid: process?.pid, signal: this.signal } as const;
-      const { fault, lines } = await invoke(this.ledger, host, member, call);
+      const call = { timeoutMs, pid: process?.pid, signal: this.signal };
+      const { fault, lines } = await probe(this.ledger, host, member, call);
       if (fault) return { kind: 'down', detail: [fault, ...lines.slice(-1)].join(': ').slice(0, 300) };
     }
     return isSupervised && !agent ? { kind: 'unsure', detail: 'its agent is not running' } : undefined;

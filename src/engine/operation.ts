@@ -73,7 +73,10 @@ export async function look(world: World, ledger: Ledger, intent: Intent, given?:
   const { signal, release } = linkedSignal(given);
   const fleet = new Fleet(world, { id: ledger.live?.id ?? '', name: ledger.name }, signal);
   try {
-    return await survey(ledger, new Observer(ledger, fleet, signal), intent, PLAIN_GOAL);
+    return await survey(ledger, new Observer(ledger, fleet, signal), intent, {
+      ...PLAIN_GOAL,
+      adopt: intent.goal?.adopt ?? PLAIN_GOAL.adopt,
+    });
   } finally {
     release();
     await fleet.close();

@@ -18,6 +18,7 @@ export function environmentOf(ledger: Ledger, { service, node, setup }: MemberRe
     MUSTER_NODE: node,
     MUSTER_ADDRESS: address,
     MUSTER_DATA: dataFolder(root, service),
+    ...(setup.driver && { MUSTER_PORT: String(setup.driver.port) }),
   };
 }
 
@@ -65,6 +66,19 @@ export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, c
     lines,
     fault: `${name} ${result.exit === 'timeout' ? timedOut : `failed with exit code ${result.exit}`}`,
   };
+}
+
+/** Asks whether a member can serve: its driver first, and then its `ready` program. */
+export async function probe(
+  ledger: Ledger,
+  host: Host,
+  member: MemberRecord,
+  call: Omit<Invocation, 'name'> & { timeoutMs: number },
+): Promise<Omit<Outcome, 'written'>> {
+  const { commands, driver } = member.setup;
+  const fault = driver && (await host.probe(member, call.timeoutMs, call.signal));
+  if (fault) return { exit: 1, lines: [], fault: ledger.redactor.text(fault) };
+  return commands.ready ? invoke(ledger, host, member, { ...call, name: 'ready' }) : { exit: 0, lines: [] };
 }
 
 export const lastLines = (lines: string[]): string[] => lastThatFit(lines, (line) => line.length + 16);

@@ -2,8 +2,9 @@ import { formatDuration } from '../base/clock.ts';
 import { isTransient, messageOf } from '../base/errors.ts';
 import { LineReader } from '../base/lines.ts';
 import { retry } from '../base/retry.ts';
+import { hasProbe } from '../plan/model.ts';
 import { type ActiveMember, NotReady } from './member.ts';
-import { invoke, memberFailure, type Outcome } from './programs.ts';
+import { memberFailure, type Outcome, probe } from './programs.ts';
 
 /** With the agent's backoff this is about six seconds of nothing but exits, and no reason to wait for the timeout. */
 const MOST_CRASHES = 7;
@@ -16,28 +17,32 @@ class Crashing extends Error {}
 /** Waits until the member's process stays up and its `ready` program succeeds. */
 export async function awaitReady(member: ActiveMember, isOneTry = false): Promise<void> {
   const { context, record } = member;
-  const { commands, timeoutMs, probeTimeoutMs } = record.setup;
-  if (!commands.ready && !record.isSupervised) return;
+  const { timeoutMs, probeTimeoutMs } = record.setup;
+  const isProbed = hasProbe(record.setup);
+  if (!isProbed && !record.isSupervised) return;
   const { signal } = context;
   const { clock } = context.world;
-  const settleMs = commands.ready ? SETTLE_MS.probed : SETTLE_MS.unprobed;
-  let last: Outcome | undefined;
+  const settleMs = isProbed ? SETTLE_MS.probed : SETTLE_MS.unprobed;
+  let last: Omit<Outcome, 'written'> | undefined;
   let tryMs = probeTimeoutMs;
 
   const runningProcess = async () => {
     const process = await member.process();
     if (process && process.crashes >= MOST_CRASHES)
       throw new Crashing(`its process keeps ending: it ${process.lastExit}`);
-    if (record.isSupervised && !process?.pid) throw new Waiting(`its process ${process?.lastExit ?? 'is not running'}`);
+    if (record.isSupervised && !process?.pid && !process?.isHeld)
+      throw new Waiting(`its process ${process?.lastExit ?? 'is not running'}`);
     return process;
   };
   const attempt = async (remainingMs: number) => {
     const process = await runningProcess();
+    // Its server starts when it joins.
+    if (process?.isHeld) return;
     const settledAt = clock.now() + settleMs - (process?.uptimeMs ?? settleMs);
-    if (commands.ready) {
-      const call = { name: 'ready', pid: process?.pid, signal } as const;
+    if (isProbed) {
+      const call = { pid: process?.pid, signal };
       const limitMs = Math.min(tryMs, remainingMs);
-      const outcome = await invoke(context.ledger, await member.host(), record, { ...call, timeoutMs: limitMs });
+      const outcome = await probe(context.ledger, await member.host(), record, { ...call, timeoutMs: limitMs });
       // One try that hangs must not use up all the time, and a slow one must still get to finish.
       if (outcome.exit === 'timeout') tryMs *= 2;
       // A try that the deadline cut short says less than the one before it.
@@ -70,6 +75,6 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
 async function processOutput(member: ActiveMember): Promise<string[]> {
   if (!member.record.isSupervised) return [];
   const reader = new LineReader(member.context.ledger.redactor);
-  const { chunks } = await (await member.host()).readLog(member.record, undefined, member.context.signal);
+  const { chunks } = await (await member.host()).readLog(member.record, 'run', undefined, member.context.signal);
   return [...chunks.flatMap((chunk) => reader.read(chunk)), ...reader.end()];
 }

@@ -1,15 +1,17 @@
-import type { MemberRecord } from '../planner/records.ts';
+import type { Work } from '../planner/steps.ts';
 import type { StepContext } from './context.ts';
 import { ActiveMember } from './member.ts';
 import { memberFailure } from './programs.ts';
 
-/** Removes a member by what was recorded of it: terminate, stop, clear its folder, forget it. */
-export async function remove(context: StepContext, record: MemberRecord, isLost: boolean): Promise<void> {
+/** Removes a member by what was recorded of it: let go of its group, terminate, stop, clear its folder, forget it. */
+export async function remove(context: StepContext, work: Extract<Work, { kind: 'remove' }>): Promise<void> {
+  const { member: record, isLost, hasFailed } = work;
   const { journal, signal } = context;
   const member = new ActiveMember(context, record);
   if (!isLost) {
+    await member.detach();
     if (record.phase !== 'removing') {
-      await terminate(member);
+      await terminate(member, hasFailed);
       await member.save({ phase: 'removing' });
     }
     await member.stop();
@@ -25,7 +27,7 @@ export async function remove(context: StepContext, record: MemberRecord, isLost:
   context.observer.observed.ailments.delete(member.key);
 }
 
-async function terminate(member: ActiveMember): Promise<void> {
+async function terminate(member: ActiveMember, hasFailed: boolean): Promise<void> {
   const { context, record } = member;
   const { service, node, phase } = record;
   if (!record.setup.commands.terminate || phase === 'new' || context.skipTerminate.has(service)) return;
@@ -33,8 +35,9 @@ async function terminate(member: ActiveMember): Promise<void> {
   await member.save({ phase: phase === 'joining' ? phase : 'terminating', done: {} });
   const { fault, lines } = await member.run('terminate');
   if (!fault) return;
-  if (phase === 'joining') {
-    context.emit({ type: 'warning', message: `${service} on ${node}, which never became ready: ${fault}` });
+  if (phase === 'joining' || hasFailed) {
+    const which = hasFailed ? 'was marked failed' : 'never became ready';
+    context.emit({ type: 'warning', message: `${service} on ${node}, which ${which}: ${fault}` });
     return;
   }
   // A teardown leaves nothing running. The member's folder and machine stay, for another try.

@@ -1,9 +1,10 @@
-import type { MemberStatus, NodeStatus, Status } from '../../lib/index.js';
+import type { MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
 import { isOutdated } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
 import { dataFolder, memberKey } from '../planner/records.ts';
 import { type Situation, type Step, stepId } from '../planner/steps.ts';
+import { type Condition, groupStatus, peerCondition } from './group-status.ts';
 import type { Survey } from './operation.ts';
 
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
@@ -21,12 +22,14 @@ export function statusOf({ situation, steps }: Survey): Status {
   const services = [...placed].map(([name, nodes]) => ({
     name,
     members: [...nodes].map((node) => memberStatus(situation, name, node, pending)),
+    ...groupStatus(situation, name),
   }));
 
   const isSound = ({ state, agent }: NodeStatus) =>
     state === 'up' && (agent.state === 'none' || agent.state === 'started');
-  const healthy =
-    nodes.every(isSound) && services.every(({ members }) => members.every(({ state }) => state === 'ready'));
+  const isWell = ({ members, group }: ServiceStatus) =>
+    members.every(({ state }) => state === 'ready') && (group?.healthy ?? true);
+  const healthy = nodes.every(isSound) && services.every(isWell);
   // The machine that Muster runs on is not one of the plan's, and is of interest only for its agent.
   const shown = nodes.filter((node) => node.name !== CONTROLLER || node.agent.state !== 'none' || !isSound(node));
   return { deployment: plan.name, healthy, nodes: shown, services };
@@ -54,16 +57,19 @@ function nodeStatus({ records, observed }: Situation, name: string, spec: NodeSp
 function memberStatus(situation: Situation, service: string, node: string, pending: Map<string, Step>): MemberStatus {
   const { address, root } = situation.records.nodes.get(node) ?? {};
   const process = agentOf(situation.observed.nodes.get(node))?.processes.get(service);
-  const [state, detail] = conditionOf(situation, service, node, pending);
+  const record = situation.records.members.get(memberKey(service, node));
+  const { membership, condition } = peerCondition(situation, record, conditionOf(situation, service, node, pending));
+  const [state, detail] = condition;
   return {
     node,
     address: address ?? null,
-    port: null,
+    port: record?.setup.driver?.port ?? null,
     state,
     leader: false,
     pid: process?.pid ?? null,
     data: root ? dataFolder(root, service) : null,
     restarts: process?.restarts ?? 0,
+    ...(membership && { membership }),
     ...(detail && { detail }),
   };
 }
@@ -73,7 +79,7 @@ function conditionOf(
   service: string,
   node: string,
   pending: Map<string, Step>,
-): [MemberStatus['state'], detail?: string] {
+): Condition {
   const record = records.members.get(memberKey(service, node));
   const ailment = observed.ailments.get(memberKey(service, node));
   const machine = observed.nodes.get(node)?.state;
@@ -87,8 +93,9 @@ function conditionOf(
   if (record.phase === 'terminating' || pending.has(stepId.remove(service, node))) return ['leaving'];
   if (ailment?.kind === 'down') return ['down', ailment.detail];
   // Without a ready program, only the agent could have vouched for it.
-  if (ailment && !record.setup.commands.ready) return ['unreachable', ailment.detail];
-  const work = step?.work.kind === 'member' ? step.work.actions.filter((action) => action !== 'ready') : [];
+  if (ailment && (!record.setup.commands.ready || record.setup.driver)) return ['unreachable', ailment.detail];
+  const work =
+    step?.work.kind === 'member' ? step.work.actions.filter((action) => action !== 'ready' && action !== 'follow') : [];
   if (record.done.ready === undefined && work.length > 0) return ['pending', step?.detail];
   if (ailment) return ['ready', `${ailment.detail}, so its process was not checked`];
   return ['ready', work.length > 0 && !step?.tentative ? `a change is pending: ${step?.detail}` : undefined];

@@ -1,6 +1,7 @@
 import type { Clock } from '../base/clock.ts';
 import type { ProcessIdentity } from '../base/processes.ts';
 import type { Provider } from '../providers/interface.ts';
+import type { Store } from '../store/interface.ts';
 
 /** The process behind a run. */
 export interface Actor extends ProcessIdentity {
@@ -8,7 +9,7 @@ export interface Actor extends ProcessIdentity {
   host: string;
 }
 
-/** All that the engine takes from outside, besides the store. The simulation supplies its own. */
+/** All that the engine takes from outside, besides the ledger. The simulation supplies its own. */
 export interface World {
   clock: Clock;
   newId(): string;
@@ -16,4 +17,10 @@ export interface World {
   /** True only if that process is known to have ended. */
   hasDied(actor: Actor): boolean;
   provider(name: string, deployment: { id: string; name: string }): Promise<Provider>;
+  clusterStore: {
+    /** As agents are to be given it. */
+    address: string;
+    exists(): boolean;
+    connect(isMade?: boolean): Promise<Store>;
+  };
 }

@@ -30,14 +30,13 @@ export class AgentClient {
     this.site = site;
   }
 
-  async request<R extends Request>(request: R, signal?: AbortSignal): Promise<Results[R['type']]> {
+  /** `workMs` is how long the request's own work may take. */
+  async request<R extends Request>(request: R, signal?: AbortSignal, workMs = 0): Promise<Results[R['type']]> {
     const { stream, waiting } = this.channel ?? this.connect();
     const envelope: Envelope = { id: ++this.lastId, request };
     const answer = new Promise<Reply | undefined>((resolve) => waiting.set(envelope.id, resolve));
     stream.write(`${JSON.stringify(envelope)}\n`);
-    // Ending a process may take its whole grace, and so may a stop that this one queues behind.
-    const timeoutMs = ANSWER_MS + ('stopTimeoutMs' in request ? ANSWER_MS + 2 * request.stopTimeoutMs : 0);
-    const reply = await within(answer, timeoutMs, `the agent on ${this.site.node.name}`, signal);
+    const reply = await within(answer, ANSWER_MS + workMs, `the agent on ${this.site.node.name}`, signal);
     if (!reply) throw new AgentStopped(this.site);
     if ('error' in reply) throw new MusterError('failed', `the agent on ${this.site.node.name} says: ${reply.error}`);
     return reply.result as Results[R['type']];

@@ -73,6 +73,7 @@ mkdir -p ${quote(folder)}
 cd ${quote(folder)}
 ${write('agent.cjs', printBytes(agentBundle().code))}
 ${write('start', `${keepLogin}\n${printBytes(Buffer.from(start))}`)}
+${site.isDisposable ? linkSqlite() : ''}
 cd /
 [ -z "$scope" ] || [ ! -e "$units/$unit" ] || systemctl $scope stop "$unit"
 reap ${agentTag(site)} ${pausesIn(STOP_GRACE_MS)}
@@ -92,6 +93,13 @@ fi`;
   if (!(await site.transport.script(script, signal)).includes('unmanaged')) return undefined;
   const why = 'its user may not keep systemd units running. Use "become", or "loginctl enable-linger" there';
   return `the agent on ${site.node.name} will not survive a reboot: ${why}`;
+}
+
+/** The agent's file has no native addon. A local one takes SQLite's, for the cluster store, from this installation. */
+function linkSqlite(): string {
+  // Not a symbolic link: Node 20 fails to follow one if the last thing that it looked at was a socket.
+  const forward = `module.exports = require(${JSON.stringify(require.resolve('better-sqlite3'))});`;
+  return `mkdir -p node_modules && ${printBytes(Buffer.from(forward))} >node_modules/better-sqlite3.js`;
 }
 
 function unitOf(site: Site): string {

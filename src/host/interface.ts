@@ -1,5 +1,7 @@
 import type { Chunk } from '../base/lines.ts';
-import type { ProgramName } from '../plan/model.ts';
+import type { DriverContext } from '../drivers/interface.ts';
+import type { Identity } from '../membership/records.ts';
+import type { DriverUse, Peering, ProgramName } from '../plan/model.ts';
 import type { AgentState, NodeObservation } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
 
@@ -30,11 +32,34 @@ export interface ProgramResult {
 }
 
 export interface ProcessSpec {
+  /** A driver has its own. */
   command: string;
+  driver?: Pick<DriverUse, 'name' | 'port' | 'options'> &
+    Pick<DriverContext<unknown>, 'deployment' | 'service' | 'self' | 'data'>;
   env: Record<string, string>;
   generation: number;
   stopTimeoutMs: number;
 }
+
+/** A member's or a watcher's part in a peer group. */
+export interface PartSpec {
+  /** The agent takes the part up anew when this changes. */
+  version: string;
+  /** The cluster store's address, and the group's place in it. */
+  store: string;
+  prefix: string;
+  clusterKey: string;
+  self: Identity;
+  peering: Peering;
+  hasDriver: boolean;
+  timeoutMs: number;
+  env: Record<string, string>;
+  /** To be hidden in what hooks print. */
+  secrets: string[];
+}
+
+/** The logs that an agent keeps of a member. */
+export type LogName = 'run' | 'hooks';
 
 /** What the engine does on one machine. Every call may be repeated. */
 export interface Host {
@@ -54,9 +79,15 @@ export interface Host {
   /** Has the agent run this generation of the member's process, in place of any other. */
   start(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<void>;
   stop(member: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void>;
-  /** What the member's process printed after `offset`, or else lately. */
+  /** Why the member's driver finds that it cannot serve, if it does. */
+  probe(member: Member, timeoutMs: number, signal?: AbortSignal): Promise<string | undefined>;
+  /** Has the agent play this part, in place of any other. Neither call writes to the group. */
+  attach(member: Member, part: PartSpec, signal?: AbortSignal): Promise<void>;
+  detach(member: Member, signal?: AbortSignal): Promise<void>;
+  /** What a log has gained after `offset`, or else lately. */
   readLog(
     member: Member,
+    name: LogName,
     offset: number | undefined,
     signal?: AbortSignal,
   ): Promise<{ chunks: Chunk[]; offset: number }>;

@@ -8,12 +8,17 @@ import { AgentClient, AgentStopped } from './agent-client.ts';
 import { agentBundle, agentFolder, installAgent, removeAgent } from './agent-install.ts';
 import { claim, isClaimed, release, removeMember } from './claim.ts';
 import { stage } from './files.ts';
-import type { Host, Member, ProcessSpec, Program, StagedFile } from './interface.ts';
+import type { Host, LogName, Member, PartSpec, ProcessSpec, Program, StagedFile } from './interface.ts';
 import { runProgram } from './program.ts';
 import { foldersOf, type Site, tagsOf } from './site.ts';
 import { parseTail, tailScript } from './tail.ts';
 
 const AGENT_START_MS = 30_000;
+/** To end a hook that is running, and look at the group. */
+const ATTACH_MS = 10_000;
+
+/** Ending a process may take its whole grace and then a kill, and so may a stop that this one queues behind. */
+const stoppingMs = (stopTimeoutMs: number) => 2 * stopTimeoutMs + 5000;
 
 /** A host that is worked on through sh, which makes it behave the same on every transport. */
 export class ShellHost implements Host {
@@ -84,29 +89,48 @@ export class ShellHost implements Host {
   }
 
   async agent(signal?: AbortSignal): Promise<AgentState> {
-    const { pid, version, processes } = await this.client.request({ type: 'status' }, signal);
-    return { pid, isCurrent: version === agentBundle().version, processes: new Map(processes) };
+    const { pid, version, processes, peers } = await this.client.request({ type: 'status' }, signal);
+    return { pid, isCurrent: version === agentBundle().version, processes: new Map(processes), peers: new Map(peers) };
   }
 
-  async start(member: Member, { command, env, generation, stopTimeoutMs }: ProcessSpec, signal?: AbortSignal) {
+  async start(member: Member, { env, generation, ...process }: ProcessSpec, signal?: AbortSignal) {
     const tag = tagsOf(`${member.id}-run`);
     const assignment = {
       version: `${member.id} ${generation}`,
-      command,
+      ...process,
       env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) + tag },
       tag,
       folder: foldersOf(this.site, member).work,
-      log: this.logOf(member),
+      log: this.logOf(member, 'run'),
     };
-    await this.client.request({ type: 'assign', service: member.service, assignment, stopTimeoutMs }, signal);
+    await this.client.request(
+      { type: 'assign', service: member.service, assignment },
+      signal,
+      stoppingMs(process.stopTimeoutMs),
+    );
   }
 
   async stop({ service }: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void> {
-    await this.client.request({ type: 'unassign', service, stopTimeoutMs }, signal);
+    await this.client.request({ type: 'unassign', service, stopTimeoutMs }, signal, stoppingMs(stopTimeoutMs));
   }
 
-  async readLog(member: Member, offset: number | undefined, signal?: AbortSignal) {
-    const log = this.logOf(member);
+  async probe({ service }: Member, timeoutMs: number, signal?: AbortSignal): Promise<string | undefined> {
+    return (await this.client.request({ type: 'probe', service, timeoutMs }, signal, timeoutMs)) ?? undefined;
+  }
+
+  async attach(member: Member, part: PartSpec, signal?: AbortSignal): Promise<void> {
+    const folders = foldersOf(this.site, member);
+    const env = { ...part.env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) };
+    const attachment = { ...part, env, folder: folders.work, privateFolder: folders.private };
+    await this.client.request({ type: 'attach', service: member.service, attachment }, signal, ATTACH_MS);
+  }
+
+  async detach({ service }: Member, signal?: AbortSignal): Promise<void> {
+    await this.client.request({ type: 'detach', service }, signal, ATTACH_MS);
+  }
+
+  async readLog(member: Member, name: LogName, offset: number | undefined, signal?: AbortSignal) {
+    const log = this.logOf(member, name);
     // Just after a rotation, the latest lines are in the older file.
     const files = offset === undefined ? [`${log}.1`, log] : [log];
     const read = async (file: string) =>
@@ -125,7 +149,7 @@ export class ShellHost implements Host {
     return this.site.transport.close();
   }
 
-  private logOf(member: Member): string {
-    return `${foldersOf(this.site, member).private}/run.log`;
+  private logOf(member: Member, name: LogName): string {
+    return `${foldersOf(this.site, member).private}/${name}.log`;
   }
 }

@@ -36,6 +36,11 @@ export const count = z.pipe(
   z.number().check(z.maximum(MOST_MEMBERS, { error: 'is past the limit of 10,000' })),
 );
 
+export const port = z.pipe(
+  z.pipe(matching(/^\d+$/, 'a port'), z.transform(Number)),
+  z.number().check(z.refine((value) => value >= 1 && value <= 65_535, { error: 'must be a port, from 1 to 65535' })),
+);
+
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const DURATION_RULE = 'a duration such as 500ms, 30s, 5m or 1h30m, of up to 24d';
 

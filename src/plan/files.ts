@@ -48,6 +48,19 @@ export class Files {
     return { path: destinationOf(path), ...this.read(source, statSync(source), true) };
   }
 
+  /** A file that Muster has made from the user's. */
+  made(content: Buffer): Omit<PlanFile, 'path'> {
+    this.count(content.length);
+    const digest = digestBytes(content);
+    this.blobs.set(digest, content);
+    return { digest, mode: 0o644 };
+  }
+
+  private count(bytes: number): void {
+    if (this.bytes + bytes > MOST_BYTES) throw new Error("takes the plan's files past the limit of 200 MB");
+    this.bytes += bytes;
+  }
+
   private walk(source: string, path: string): PlanFile[] {
     if (++this.visited > MOST_FILES) throw new Error('is past the limit of 10,000 files');
     const stats = statSync(source);
@@ -63,8 +76,7 @@ export class Files {
     const known = this.known.get(key);
     if (known) return known;
     if (!stats.isFile()) throw new Error('is not a file');
-    if (this.bytes + stats.size > MOST_BYTES) throw new Error("takes the plan's files past the limit of 200 MB");
-    this.bytes += stats.size;
+    this.count(stats.size);
     const bytes = readFileSync(source);
     const content = isProgram && !bytes.includes(0) ? asUnixScript(bytes) : bytes;
     const file = { digest: digestBytes(content), mode: isProgram || stats.mode & 0o100 ? 0o755 : 0o644 };

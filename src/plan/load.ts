@@ -11,6 +11,7 @@ import { keys } from './fields.ts';
 import { Files } from './files.ts';
 import { asText, CONTROLLER, dig, isMap, type NodeSpec, type Plan } from './model.ts';
 import { readNodes } from './nodes.ts';
+import { checkGroups } from './peering.ts';
 import { Problems } from './problems.ts';
 import { readText } from './read.ts';
 import { type Environment, References } from './references.ts';
@@ -89,6 +90,7 @@ class PlanReader {
     const files = new Files(folder, header.state);
     const { nodes, roles } = readNodes(checker, references, folder);
     const services = readServices({ checker, references, files, roles });
+    checkGroups(checker, services, nodes);
     this.checkOverrides();
     this.problems.throwIfAny();
     if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(controllerNode);

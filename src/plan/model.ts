@@ -1,6 +1,7 @@
 // A validated plan. It is plain JSON, because the ledger keeps the one that was applied.
 
 import type { Json } from '../../lib/index.js';
+import type { HookName } from '../membership/table.ts';
 
 /** The node of services that have no role: the machine on which Muster itself runs. */
 export const CONTROLLER = 'controller';
@@ -13,6 +14,8 @@ export type Self = Record<(typeof SELF_FIELDS)[number], string>;
 
 /** The outputs that every service has, and that are known once its machines are. */
 export const BUILT_IN_OUTPUTS: readonly string[] = ['addresses', 'members'];
+
+export const DRIVER_OUTPUTS = ['port', 'endpoints', 'admin_url'] as const;
 
 /** A value that is not known until machines run. */
 export interface Read {
@@ -43,13 +46,15 @@ export interface NodeSpec {
   patienceMs?: number;
 }
 
+export type FileUser = ProgramName | 'hooks';
+
 export interface PlanFile {
   /** Within the member's folder. */
   path: string;
   digest: string;
   mode: number;
   /** The programs that name it. Absent for an entry of `files`, which any program may use. */
-  usedBy?: ProgramName[];
+  usedBy?: FileUser[];
 }
 
 export interface Template {
@@ -61,12 +66,32 @@ export interface Template {
   reads: Read[];
 }
 
+/** How a service takes part in a peer group: as its members, or as watchers. */
+export interface Peering {
+  group: string;
+  isWatcher: boolean;
+  hooks: Partial<Record<HookName, string>>;
+  /** Its bundle, within the member's folder. */
+  plugin?: string;
+  isOneAtATime: boolean;
+}
+
+export interface DriverUse {
+  name: string;
+  port: number;
+  options: Record<string, Json>;
+  /** The values that cannot change while the service has members. */
+  fixed: Record<string, Json>;
+}
+
 export interface Service {
   name: string;
   nodes: string[];
   needs: string[];
   datastore: boolean;
   commands: Partial<Record<ProgramName, string>>;
+  driver?: DriverUse;
+  peering?: Peering;
   onceKey: string;
   /** Sorted by name. */
   env: [name: string, value: { text: Text; secret: boolean }][];
@@ -86,6 +111,16 @@ export interface Plan {
   services: Service[];
   secrets: string[];
 }
+
+export const isPeerGroup = ({ peering }: Pick<Service, 'peering'>): boolean => peering?.isWatcher === false;
+
+/** It has a process for the agent to supervise. */
+export const hasProcess = ({ commands, driver }: Pick<Service, 'commands' | 'driver'>): boolean =>
+  Boolean(commands.run || driver);
+
+/** There is a way to ask whether a member can serve. */
+export const hasProbe = ({ commands, driver }: Pick<Service, 'commands' | 'driver'>): boolean =>
+  Boolean(commands.ready || driver);
 
 /** How a value reads inside text. A list is comma-separated, and a member is its node's name. */
 export function asText(value: unknown): string {

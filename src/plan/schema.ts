@@ -1,8 +1,22 @@
 // The shape of a plan file. The same definitions check plans and make the JSON Schema for editors.
 
 import * as z from 'zod/mini';
+import { drivers } from '../drivers/index.ts';
 import { providers } from '../providers/index.ts';
-import { described, duration, filled, flag, keys, listOf, mapOf, matching, name, optional, text } from './fields.ts';
+import {
+  described,
+  duration,
+  filled,
+  flag,
+  keys,
+  listOf,
+  mapOf,
+  matching,
+  name,
+  optional,
+  port,
+  text,
+} from './fields.ts';
 
 const command = (description: string) => optional(filled, description);
 const plainValue = z.union([z.nullable(text), z.array(text)]);
@@ -11,6 +25,17 @@ const envValueSchema = z.union([
   plainValue,
   keys({ secret: described(text, 'A value that is hidden in logs, events, errors and outputs.') }),
 ]);
+
+const hooksSchema = keys({
+  startup: command('Runs each time that the agent takes the member up, before any other hook.'),
+  changing: command('Takes up the new layout, and keeps serving the old one.'),
+  joining: command('Runs in place of changing, on a newcomer.'),
+  config_ready: command('Moves data. Every member has the new layout by then.'),
+  stable: command('Runs when the layout has settled.'),
+  leaving: command('Runs on a leaver, once all data has moved.'),
+  cleanup: command('Runs on one survivor, for a member that was marked failed.'),
+  fenced: command('Runs on a member that finds that it was marked failed.'),
+});
 
 export const serviceSchema = keys({
   role: optional(name, 'The service runs on every node with this role. Without one, it runs where Muster does.'),
@@ -28,10 +53,28 @@ export const serviceSchema = keys({
   reload: command('Runs in place of a restart, when only templates changed.'),
   ready: command('Succeeds when the member can serve. Retried until the timeout.'),
   terminate: command('Runs before a member is stopped and removed.'),
+  hooks: optional(hooksSchema, 'Makes the service a peer group, whose members run these as it changes.'),
+  plugin: optional(filled, 'A TypeScript or JavaScript file whose default export has the hooks.'),
+  one_at_a_time: optional(flag, 'Members take turns at the joining hook, and at the leaving hook.'),
+  watch: optional(name, 'A peer group of whose changes the hooks are told. The service is never a member.'),
   timeout: optional(duration, 'How long each program may take. Default 5m.'),
   probe_timeout: optional(duration, 'How long one try of ready may take. Default 10s.'),
   stop_timeout: optional(duration, 'How long the process has between SIGTERM and SIGKILL. Default 10s.'),
 });
+
+const { run: _run, reload: _reload, watch: _watch, datastore: _datastore, ...drivenKeys } = serviceSchema.shape;
+
+export const drivenSchemas = new Map(
+  drivers.map((driver) => [
+    driver.name,
+    keys({
+      driver: described(z.literal(driver.name), 'The datastore, which Muster runs and clusters.'),
+      port: optional(port, `Where clients connect. Default ${driver.defaults.port}.`),
+      ...drivenKeys,
+      ...driver.serviceKeys,
+    }),
+  ]),
+);
 
 export const nodeSchema = keys({ roles: optional(listOf(name), "Replaces the pool's list of roles.") });
 
@@ -60,7 +103,7 @@ export const planSchema = keys({
   pools: optional(mapOf(z.union([...poolSchemas.values()])), 'Groups of like machines.'),
   nodes: optional(mapOf(z.nullable(nodeSchema)), 'Settings of single nodes.'),
   roles: optional(mapOf(z.nullable(roleSchema)), 'Rules for roles.'),
-  services: optional(mapOf(z.nullable(serviceSchema)), 'What runs on the nodes.'),
+  services: optional(mapOf(z.nullable(z.union([serviceSchema, ...drivenSchemas.values()]))), 'What runs on the nodes.'),
 });
 
 export function jsonSchema(): object {

@@ -1,12 +1,15 @@
 import { posix } from 'node:path';
 import { MusterError } from '../base/errors.ts';
 import { resolvePath } from '../base/paths.ts';
+import { bundlePlugin } from '../plugins/bundle.ts';
 import type { Checker } from './checker.ts';
 import { filesNamedBy, isOutside, type NamedFile } from './commands.ts';
 import type { Path } from './document.ts';
 import { destinationOf, type Files } from './files.ts';
-import type { PlanFile, ProgramName, Template } from './model.ts';
+import type { FileUser, PlanFile, Template } from './model.ts';
 import { readText, unreadable } from './read.ts';
+
+const PLUGIN_BUNDLE = '.plugin.cjs';
 
 /** Works out what one service puts in its members' folders. */
 export class ServiceFiles {
@@ -59,7 +62,7 @@ export class ServiceFiles {
   }
 
   /** Copies what a command names, and returns the command as it has to read in the member's folder. */
-  addCommand(program: ProgramName, command: string, at: Path): string {
+  addCommand(program: FileUser, command: string, at: Path): string {
     let result = command;
     for (const named of filesNamedBy(command)) {
       const path = destinationOf(named.path);
@@ -74,7 +77,20 @@ export class ServiceFiles {
     return result;
   }
 
-  private addProgram(program: ProgramName, { path, isProgram }: NamedFile, at: Path): void {
+  /** Bundles a plugin with what it imports, and returns where that is in the member's folder. */
+  addPlugin(path: string, at: Path): string {
+    try {
+      if (!this.source.isFile(path)) throw new Error('does not exist');
+      const code = Buffer.from(bundlePlugin(resolvePath(this.source.folder, path)));
+      this.copied.set(PLUGIN_BUNDLE, { path: PLUGIN_BUNDLE, ...this.source.made(code), usedBy: ['hooks'] });
+    } catch (error) {
+      if (!(error instanceof MusterError)) this.checker.fault(at, `plugin ${path} ${unreadable(error)}`);
+      else for (const { message, ...position } of error.problems) this.checker.problems.add(position, message);
+    }
+    return PLUGIN_BUNDLE;
+  }
+
+  private addProgram(program: FileUser, { path, isProgram }: NamedFile, at: Path): void {
     // An argument that is listed in `files` goes byte for byte, like the rest of them.
     if (!isProgram && this.listed.has(destinationOf(path))) return;
     try {

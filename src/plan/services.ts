@@ -9,7 +9,9 @@ import {
   asText,
   BUILT_IN_OUTPUTS,
   CONTROLLER,
+  DRIVER_OUTPUTS,
   dig,
+  type FileUser,
   inOrderOfNeed,
   isMap,
   isSecret,
@@ -18,9 +20,10 @@ import {
   type Service,
   type Template,
 } from './model.ts';
+import { driverNamed, readDriver, readPeering, type Settings } from './peering.ts';
 import type { Position } from './problems.ts';
 import type { References } from './references.ts';
-import { serviceSchema } from './schema.ts';
+import { drivenSchemas, serviceSchema } from './schema.ts';
 import { ServiceFiles } from './service-files.ts';
 import { variablesOf } from './templates.ts';
 
@@ -31,11 +34,10 @@ export interface ServiceContext {
   roles: Map<string, string[]>;
 }
 
-type Settings = z.output<typeof serviceSchema>;
-
 const SERVICE_NAME = /^(?!(vars|env|self)$)[A-Za-z0-9][\w-]{0,62}$/;
 const SERVICE_RULE = 'a name of up to 63 letters, digits, "_" and "-", other than vars, env and self';
-const ENV_NAME = /^(?!MUSTER_(DEPLOYMENT|SERVICE|NODE|ADDRESS|DATA|OUTPUT|PID|TAGS)$)[A-Za-z_]\w*$/;
+const ENV_NAME =
+  /^(?!MUSTER_(DEPLOYMENT|SERVICE|NODE|ADDRESS|DATA|OUTPUT|PID|TAGS|PORT|ID|VIEW|CHANGE|HOOK|FAILED_\w+)$)[A-Za-z_]\w*$/;
 const ENV_RULE = 'a name of letters, digits and "_" that does not start with a digit, and that Muster does not set';
 /** Linux starts no program whose environment has a longer entry. */
 const LONGEST_ENV_BYTES = 128 * 1024 - 2;
@@ -86,7 +88,7 @@ class ServiceReader {
 
   read(): Service {
     const { checker, path } = this;
-    const settings = checker.check(serviceSchema, this.expanded(), path) ?? {};
+    const { settings, driver } = this.settings();
     const content = new ServiceFiles(checker, this.context.files);
     settings.needs?.forEach((need, index) => {
       this.need(need, checker.document.at([...path, 'needs', index]), 'needs');
@@ -99,21 +101,41 @@ class ServiceReader {
     }
     for (const template of content.templates) this.checkTemplate(template);
     const commands = this.commands(settings, content);
+    const command = (text: string, at: Path) => this.command(content, 'hooks', text, at);
+    const peering = readPeering(this.name, settings, driver !== undefined, { checker, content, command });
+    if (settings.watch) this.need(settings.watch, checker.document.at([...path, 'watch']), 'watches');
     const env = this.env();
     return {
       name: this.name,
       nodes: this.nodes(settings.role),
       needs: [...this.needs.keys()],
-      datastore: settings.datastore ?? false,
+      datastore: settings.datastore ?? driver !== undefined,
       commands,
+      driver: driver && readDriver(checker, path, driver, settings),
+      peering,
       onceKey: (typeof settings.once === 'object' && settings.once.key) || '',
       env,
       files: content.files,
       templates: content.templates.sort((a, b) => (a.path < b.path ? -1 : 1)),
-      timeoutMs: settings.timeout ?? 300_000,
+      timeoutMs: settings.timeout ?? driver?.defaults.timeoutMs ?? 300_000,
       probeTimeoutMs: settings.probe_timeout ?? 10_000,
-      stopTimeoutMs: settings.stop_timeout ?? 10_000,
+      stopTimeoutMs: settings.stop_timeout ?? driver?.defaults.stopTimeoutMs ?? 10_000,
     };
+  }
+
+  private settings() {
+    const { checker, path } = this;
+    const given = this.expanded();
+    const wanted = dig(given, ['driver']) ?? undefined;
+    const driver = driverNamed(wanted);
+    if (wanted !== undefined && !driver) {
+      const hint = suggest(asText(wanted), drivenSchemas.keys(), 'Drivers');
+      if (wanted !== FAULTY) checker.fault([...path, 'driver'], `there is no driver "${asText(wanted)}"`, hint);
+      // Its other keys may be that driver's, so only its place is read.
+      return { settings: checker.check(serviceSchema, { role: dig(given, ['role']) }, path) ?? {}, driver };
+    }
+    const schema = (driver && drivenSchemas.get(driver.name)) ?? serviceSchema;
+    return { settings: checker.check(schema as z.ZodMiniType<Settings>, given, path) ?? {}, driver };
   }
 
   /** The service with references expanded, except in commands, which are sh's, and in `env`, which is read apart. */
@@ -125,7 +147,10 @@ class ServiceReader {
     const entries = Object.entries(raw).map(([key, value]) => {
       if (key === 'once' && isMap(value) && 'key' in value)
         return [key, { ...value, key: expand(value.key, key, 'key') }];
-      return [key, key === 'env' || PROGRAMS.some((program) => program === key) ? value : expand(value, key)];
+      return [
+        key,
+        key === 'env' || key === 'hooks' || PROGRAMS.some((program) => program === key) ? value : expand(value, key),
+      ];
     });
     return Object.fromEntries(entries);
   }
@@ -150,14 +175,18 @@ class ServiceReader {
       if (given === undefined) continue;
       const isLong = typeof given === 'object';
       const [command, at] = isLong ? [given.run, [...this.path, program, 'run']] : [given, [...this.path, program]];
-      const reference = /\$\{[\w-]+\.[\w.-]+\}/.exec(command)?.[0];
-      if (reference && !/^\$\{\w+-/.test(reference)) {
-        const message = `${reference} is not expanded in a command; pass it through env`;
-        this.checker.problems.warn(this.checker.document.at(at, reference), message);
-      }
-      commands[program] = content.addCommand(program, command, at);
+      commands[program] = this.command(content, program, command, at);
     }
     return commands;
+  }
+
+  private command(content: ServiceFiles, user: FileUser, command: string, at: Path): string {
+    const reference = /\$\{[\w-]+\.[\w.-]+\}/.exec(command)?.[0];
+    if (reference && !/^\$\{\w+-/.test(reference)) {
+      const message = `${reference} is not expanded in a command; pass it through env`;
+      this.checker.problems.warn(this.checker.document.at(at, reference), message);
+    }
+    return content.addCommand(user, command, at);
   }
 
   private env(): Service['env'] {
@@ -213,6 +242,7 @@ class ServiceReader {
     if (source === this.name && key === 'addresses') return;
     if (!this.need(source, position, 'refers to') || key === undefined || BUILT_IN_OUTPUTS.includes(key)) return;
     const other = this.declared.get(source);
+    if (dig(other, ['driver']) && DRIVER_OUTPUTS.some((output) => output === key)) return;
     if (dig(other, ['boot']) || dig(other, ['once'])) return;
     const message = `service "${source}" has no output "${key}", and no boot or once program that could write it`;
     problems.add(position, message, suggest(key, BUILT_IN_OUTPUTS, 'Outputs'));

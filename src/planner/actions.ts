@@ -1,4 +1,4 @@
-import type { Service } from '../plan/model.ts';
+import { hasProbe, hasProcess, type Service } from '../plan/model.ts';
 import type { MemberInputs } from './inputs.ts';
 import type { Ailment } from './observed.ts';
 import type { InputDigests, MemberRecord } from './records.ts';
@@ -15,6 +15,10 @@ export interface MemberFacts {
   isStopped: boolean;
   isRestartAsked: boolean;
   runsOnce: boolean;
+  /** Its agent says that it has no part in its peer group, or cannot play it. */
+  isDetached: boolean;
+  /** It is a watcher, and has yet to be told of something. */
+  isBehind: boolean;
 }
 
 export interface Decision {
@@ -32,31 +36,33 @@ export const isServing = ({ record, ailment }: Pick<MemberFacts, 'record' | 'ail
 /** The least that brings one member to what the plan says. */
 export function decide(facts: MemberFacts): Decision {
   const { service, record, inputs, ailment, isStopped, isRestartAsked, runsOnce } = facts;
-  const { commands } = service;
+  const { commands, peering } = service;
+  const isRun = hasProcess(service);
   const isStale = (work: keyof MemberInputs['work']) => !inputs || record?.done[work] !== inputs.work[work];
-  const kinds = Object.keys(inputs?.digests ?? {}) as (keyof InputDigests)[];
-  const changed = kinds.filter((kind) => record?.staged?.[kind] !== inputs?.digests[kind]);
+  const changed = changedInputs(facts);
 
   // A reload is for a process that is serving. Anywhere else, new templates are like any other new input.
   const canReload = Boolean(commands.reload) && record?.phase === 'serving' && !isStopped;
   const hasNewTemplates = isStale('templates');
   const needsFreshStart = (hasNewTemplates && !canReload) || record?.phase === 'terminating';
   let boot = Boolean(commands.boot) && (isStale('boot') || needsFreshStart);
-  let start = Boolean(commands.run) && (isStale('run') || needsFreshStart || boot || isRestartAsked);
+  let start = isRun && (isStale('run') || needsFreshStart || boot || isRestartAsked);
   const reload = canReload && hasNewTemplates && !boot && !start;
-  const stop = !commands.run && record?.isSupervised === true;
+  const stop = !isRun && record?.isSupervised === true;
 
   // A change is itself the first thing to try. A start that is only being resumed is not a change.
   const isChange = boot || reload || stop || runsOnce || (start && (changed.length > 0 || ailment?.kind === 'unsure'));
   const treated = isChange ? undefined : ailment;
-  const isRebuilt = treated?.kind === 'broken' || (treated?.kind === 'down' && !commands.run);
+  const isRebuilt = treated?.kind === 'broken' || (treated?.kind === 'down' && !isRun);
   if (isRebuilt) boot = Boolean(commands.boot);
-  if (isRebuilt || treated?.kind === 'down') start = Boolean(commands.run);
+  if (isRebuilt || treated?.kind === 'down') start = isRun;
 
   const isDisturbed = boot || start || reload || stop || runsOnce;
+  const attach = peering !== undefined && (isStale('hooks') || facts.isDetached);
   const wanted: Record<Action, boolean> = {
     // What it needs may have been the fault, and is mended by now.
-    recheck: treated?.kind === 'down' && !isStopped && Boolean(commands.ready),
+    recheck: treated?.kind === 'down' && !isStopped && hasProbe(service),
+    detach: !peering && record?.isAttached === true,
     files: !inputs || changed.length > 0 || isRebuilt,
     stop,
     boot,
@@ -64,6 +70,8 @@ export function decide(facts: MemberFacts): Decision {
     start,
     reload,
     ready: isDisturbed || isStale('ready') || treated !== undefined || record?.phase !== 'serving',
+    attach,
+    follow: attach || facts.isBehind,
   };
   return {
     actions: (Object.keys(wanted) as Action[]).filter((action) => wanted[action]),
@@ -73,12 +81,25 @@ export function decide(facts: MemberFacts): Decision {
   };
 }
 
-function reasonFor({ record, inputs, isRestartAsked, runsOnce }: MemberFacts, changed: (keyof InputDigests)[]): string {
+/** A leaver is not in the plan, yet its hooks are: a fix to one must reach the member that is stuck in it. */
+export function decideForLeaver(facts: MemberFacts): Decision {
+  const isDue = facts.record?.done.hooks !== facts.inputs?.work.hooks || facts.isDetached;
+  return { actions: isDue ? ['files', 'attach'] : [], reason: 'it leaves with the latest hooks', isRestart: false };
+}
+
+function changedInputs({ record, inputs }: MemberFacts): (keyof InputDigests)[] {
+  const kinds = Object.keys(inputs?.digests ?? {}) as (keyof InputDigests)[];
+  return kinds.filter((kind) => record?.staged?.[kind] !== inputs?.digests[kind]);
+}
+
+function reasonFor(facts: MemberFacts, changed: (keyof InputDigests)[]): string {
+  const { service, record, inputs, isRestartAsked, runsOnce } = facts;
   if (!record) return '';
   if (!inputs) return 'if its address changes';
   const certain = changed.filter((kind) => !inputs.unknown.includes(kind));
   if (record.staged && certain.length > 0) return `${certain.join(', ')} changed`;
   if (inputs.unknown.length > 0) return `if what it reads in its ${inputs.unknown.join(' and ')} changes`;
   if (isRestartAsked) return 'asked for';
+  if (facts.isBehind) return `it is told of the layout of ${service.peering?.group}`;
   return runsOnce && record.phase === 'serving' ? 'its key changed' : 'an earlier run did not finish';
 }

@@ -21,7 +21,7 @@ function datastoresAtRisk(steps: Step[]): string[] {
   const services = steps.flatMap(({ work }) => {
     if (work.kind !== 'remove') return [];
     const { phase, service } = work.member;
-    return work.isDatastore && phase !== 'new' && phase !== 'removing' ? service : [];
+    return work.isAtRisk && phase !== 'new' && phase !== 'removing' ? service : [];
   });
   return [...new Set(services)];
 }

@@ -1,3 +1,5 @@
+import { Departures } from './departures.ts';
+import { disbandSteps } from './groups.ts';
 import { MemberPlanner } from './members.ts';
 import { fatesOf, isOutdated, nodeSteps } from './nodes.ts';
 import { removalSteps } from './removals.ts';
@@ -6,10 +8,12 @@ import type { Situation, Step } from './steps.ts';
 /** Every step between what is and what the plan says. None means that they agree. */
 export function planSteps(situation: Situation): Step[] {
   const fates = fatesOf(situation);
+  const departures = new Departures(situation, fates);
   return [
     ...nodeSteps(situation, fates),
-    ...new MemberPlanner(situation, fates).steps(),
-    ...removalSteps(situation, fates),
+    ...new MemberPlanner(situation, fates, departures).steps(),
+    ...removalSteps(situation, fates, departures),
+    ...disbandSteps(situation),
   ];
 }
 

@@ -2,7 +2,7 @@ import type { Json } from '../../lib/index.js';
 import { digest, digestBytes } from '../base/digest.ts';
 import { MusterError } from '../base/errors.ts';
 import { suggest } from '../base/suggest.ts';
-import { asText, dig, type ProgramName, type Read, type Self, type Service, type Text } from '../plan/model.ts';
+import { asText, dig, type FileUser, type Read, type Self, type Service, type Text } from '../plan/model.ts';
 import { render } from '../plan/templates.ts';
 import type { InputDigests, Setup, WorkDigests } from './records.ts';
 
@@ -39,7 +39,7 @@ const UNKNOWN: Piece = { name: '', text: '', digest: 'unknown' };
  * reference or template names an output that was not written.
  */
 export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => MemberInputs {
-  const { commands, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs, files } = service;
+  const { commands, driver, peering, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs, files } = service;
   const env = service.env.map(([name, { text }]) => {
     const reads = text.filter((part) => typeof part !== 'string');
     return piece(name, reads, lookUp, (scope) => fill(text, scope));
@@ -47,12 +47,14 @@ export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => Memb
   const templates = service.templates.map((each) =>
     piece(each.path, each.reads, lookUp, (scope) => render(each, scope)),
   );
-  const settings = { needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs };
+  const settings = { driver, peering, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs };
   const contents = (used: Service['files']) => used.map((file) => [file.path, file.digest, file.mode]);
   const shared = { files: digest(contents(files)), commands: digest(commands), settings: digest(settings) };
-  const program = (name: ProgramName) =>
-    digest(commands[name], contents(files.filter(({ usedBy }) => usedBy?.includes(name) ?? true)));
-  const [boot, run, ready] = [program('boot'), program('run'), program('ready')];
+  const program = (name: FileUser, what: unknown) =>
+    digest(what, contents(files.filter(({ usedBy }) => usedBy?.includes(name) ?? true)));
+  const [boot, ready] = [program('boot', commands.boot), program('ready', commands.ready)];
+  const run = program('run', driver ?? commands.run);
+  const hooks = program('hooks', [peering, driver, timeoutMs]);
 
   return (self) => {
     const values = env.map((value) => value(self));
@@ -71,6 +73,7 @@ export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => Memb
         boot: boot + digests.env,
         run: run + digests.env,
         ready: ready + digests.env,
+        hooks: hooks + digests.env,
         templates: digests.templates,
       },
     };

@@ -1,27 +1,34 @@
 import { MusterError } from '../base/errors.ts';
-import type { Read, Self, Service } from '../plan/model.ts';
-import { type Decision, decide, isServing, type MemberFacts } from './actions.ts';
+import { placeOf } from '../membership/notices.ts';
+import { hasProbe, hasProcess, type Read, type Self, type Service } from '../plan/model.ts';
+import { type Decision, decide, decideForLeaver, isServing, type MemberFacts } from './actions.ts';
+import type { Departures } from './departures.ts';
+import { groupSteps } from './groups.ts';
 import { inputsOf, type MemberInputs, type Scope } from './inputs.ts';
 import type { Fate } from './nodes.ts';
-import { agentOf } from './observed.ts';
+import { agentOf, type PeerState } from './observed.ts';
 import { outputsOf } from './outputs.ts';
-import { dataFolder, type MemberRecord, memberKey } from './records.ts';
-import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
+import { dataFolder, type MemberRecord, memberKey, type Setup, usesAgent } from './records.ts';
+import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 /** Plans the steps that bring members up, service by service, each after those that it needs. */
 export class MemberPlanner {
   private readonly situation: Situation;
   private readonly fates: Map<string, Fate>;
+  private readonly departures: Departures;
   private readonly services: Map<string, Service>;
   private readonly outputs = new Map<string, Scope[string]>();
   private readonly knownAddresses = new Set<string>();
   private readonly knownOutputs = new Set<string>();
   /** What a dependant of each service waits for: that service or, if it has nothing to do, what it needs. */
   private readonly gates = new Map<string, string[]>();
+  /** The peer groups that have a step of their own. */
+  private readonly regrouping = new Set<string>();
 
-  constructor(situation: Situation, fates: Map<string, Fate>) {
+  constructor(situation: Situation, fates: Map<string, Fate>, departures: Departures) {
     this.situation = situation;
     this.fates = fates;
+    this.departures = departures;
     this.services = new Map(situation.plan.services.map((service) => [service.name, service]));
   }
 
@@ -35,10 +42,13 @@ export class MemberPlanner {
       const mayWrite = ({ work }: Step) =>
         work.kind === 'member' ? work.actions.some((each) => each === 'boot' || each === 'once') : true;
       // Outputs are cleared along with the program that wrote them.
-      const mayClear = !commands.boot && nodes.some((node) => this.recordOf(service, node)?.setup.commands.boot);
+      const mayClear =
+        !commands.boot && nodes.some((node) => this.departures.stayerOn(name, node)?.setup.commands.boot);
       if (isPlaced && !mayClear && !steps.some(mayWrite)) this.knownOutputs.add(name);
-      this.gates.set(name, steps.length > 0 ? [gate.service(name)] : needs);
-      return steps;
+      const regrouping = groupSteps(this.situation, this.departures, service);
+      if (regrouping.length > 0) this.regrouping.add(name);
+      this.gates.set(name, steps.length + regrouping.length > 0 ? [gate.service(name)] : needs);
+      return [...steps, ...regrouping];
     });
   }
 
@@ -54,6 +64,7 @@ export class MemberPlanner {
       return [blocked(stepId.once(name), name, new MusterError('refused', message, hint), [])];
     }
     try {
+      for (const { setup } of this.departures.membersOf(name)) checkDriver(service, setup);
       return this.memberSteps(service, needs, Boolean(commands.once) && once?.key !== service.onceKey);
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
@@ -68,7 +79,7 @@ export class MemberPlanner {
     const runner = isOncePending ? (members.find((member) => !isServing(member)) ?? members[0]) : undefined;
     const weakened = gate.weakened(service.name);
     const turns = { serving: [weakened], ailing: [] as string[] };
-    return members.flatMap((member) => {
+    const steps = members.flatMap((member) => {
       const facts = { ...member, runsOnce: member === runner };
       const decision = decide(facts);
       if (decision.actions.length === 0) return [];
@@ -83,32 +94,54 @@ export class MemberPlanner {
       }
       return step;
     });
+    return [...steps, ...this.leaverSteps(service, needs, fillIn)];
   }
 
-  private factsOf(service: Service, node: string, fillIn: (self: Self) => MemberInputs): Omit<MemberFacts, 'runsOnce'> {
+  private leaverSteps(service: Service, needs: string[], fillIn: (self: Self) => MemberInputs): Step[] {
+    return this.departures.of(service.name).flatMap(({ member, isEarly, hasHeir }) => {
+      if (isEarly || !hasHeir || this.departures.standingOf(member) !== 'seated') return [];
+      const facts = { ...this.factsOf(service, member.node, fillIn, member), runsOnce: false };
+      const decision = decideForLeaver(facts);
+      if (decision.actions.length === 0) return [];
+      const step = memberStep(facts, decision);
+      step.after.push(...needs);
+      return step;
+    });
+  }
+
+  private factsOf(
+    service: Service,
+    node: string,
+    fillIn: (self: Self) => MemberInputs,
+    leaver?: MemberRecord,
+  ): Omit<MemberFacts, 'runsOnce'> {
     const { plan, observed, goal } = this.situation;
     const { name } = service;
     const { isSettled, record: machine, spec, seen } = this.fates.get(node) as Fate;
-    const record = this.recordOf(service, node);
+    const record = leaver ?? this.departures.stayerOn(name, node);
     const [address, data] = [machine?.address ?? '', dataFolder(machine?.root ?? '', name)];
     const self = { address, node, service: name, deployment: plan.name, zone: spec?.zone ?? '', data };
     const agent = agentOf(seen);
+    const peer = agent?.peers.get(name);
     const ailment = record && observed.ailments.get(memberKey(name, node));
     return {
       service,
       node,
       record,
-      inputs: isSettled ? fillIn(self) : undefined,
+      inputs: isSettled || leaver ? fillIn(self) : undefined,
       ailment,
       isStopped: Boolean(ailment && record.isSupervised && agent && !agent.processes.get(name)?.pid),
       isRestartAsked: record !== undefined && goal.restart.get(record.id) === record.generation,
+      isDetached: Boolean(record?.isAttached && agent && (!peer || peer.fault)),
+      isBehind: this.isBehind(service, peer),
     };
   }
 
-  /** The member that is there and stays. */
-  private recordOf(service: Service, node: string): MemberRecord | undefined {
-    const record = this.situation.records.members.get(memberKey(service.name, node));
-    return record?.phase === 'removing' || this.fates.get(node)?.ending ? undefined : record;
+  private isBehind({ peering }: Service, peer: PeerState | undefined): boolean {
+    if (!peering?.isWatcher) return false;
+    const roster = this.situation.observed.groups.get(peering.group)?.roster;
+    const isUntold = peer !== undefined && roster !== undefined && (peer.place ?? -1) < placeOf(roster);
+    return isUntold || this.regrouping.has(peering.group);
   }
 
   private lookUp(reads: Read[]): Scope | undefined {
@@ -126,18 +159,21 @@ export class MemberPlanner {
 
 function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }: Decision): Step {
   const { service, node, record, inputs, isRestartAsked, runsOnce } = facts;
-  const { name, commands } = service;
+  const { name, peering } = service;
   const words = actions.flatMap((action) => {
     if (action === 'start') return record?.isSupervised ? 'restart' : 'start';
     if (action === 'files') return actions.length === 1 ? 'record' : [];
-    return action === 'recheck' || (action === 'ready' && !commands.ready) ? [] : action;
+    if (action === 'attach') return 'hooks';
+    if (action === 'follow') return actions.includes('attach') ? [] : action;
+    return action === 'recheck' || (action === 'ready' && !hasProbe(service)) ? [] : action;
   });
   let action = record?.phase === 'serving' || record?.phase === 'terminating' ? 'update' : 'create';
   if (runsOnce) action = 'run once';
   else if (ailment) action = 'repair';
   else if (isRestartAsked) action = 'restart';
   const known = inputs?.unknown.length === 0 ? inputs : undefined;
-  const needsAgent = commands.run || record?.isSupervised;
+  const needsAgent = hasProcess(service) || peering || (record && usesAgent(record));
+  const isLettingGo = actions.includes('stop') || actions.includes('detach');
   const own = stepId.member(name, node);
   // The step with the once program has one id wherever it runs, so a later planning that picks another node
   // cannot start a second. It and the member's ordinary step keep each other out.
@@ -152,7 +188,7 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }:
     detail: [words.join(', '), reason && `(${reason})`].filter(Boolean).join(' '),
     tentative: record !== undefined && !known,
     work: { kind: 'member', service, node, actions, inputs: known, isRestart, ailment },
-    holds: [gate.service(name), ...once.holds, ...(actions.includes('stop') ? [gate.occupied(node)] : [])],
+    holds: [gate.service(name), gate.members(name), ...once.holds, ...(isLettingGo ? [gate.occupied(node)] : [])],
     after: [
       ...once.after,
       stepId.launch(node),
@@ -163,15 +199,12 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }:
   });
 }
 
-function blocked(id: string, service: string, error: MusterError, after: string[]): Step {
-  const work = { kind: 'blocked', error } as const;
-  return makeStep({
-    id,
-    action: 'blocked',
-    service,
-    detail: error.message,
-    work,
-    holds: [gate.service(service)],
-    after,
-  });
+/** A datastore's members cannot be turned into another's, one at a time. */
+function checkDriver({ name, driver }: Service, { driver: running }: Setup): void {
+  if (!running) return;
+  const differs = (key: string) => JSON.stringify(running.fixed[key]) !== JSON.stringify(driver?.fixed[key]);
+  const key = running.name === driver?.name ? Object.keys(running.fixed).find(differs) : 'driver';
+  if (key === undefined) return;
+  const hint = 'Put it back. To start afresh with the new one, give the service another name.';
+  throw new MusterError('refused', `the ${key} of "${name}" cannot change while it has members`, hint);
 }

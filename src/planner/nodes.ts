@@ -1,7 +1,7 @@
 import { groupBy } from '../base/group.ts';
-import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
+import { CONTROLLER, hasProcess, type NodeSpec } from '../plan/model.ts';
 import { agentOf, type NodeObservation } from './observed.ts';
-import type { NodeRecord } from './records.ts';
+import { type NodeRecord, usesAgent } from './records.ts';
 import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 /** What is to become of a node. */
@@ -63,7 +63,9 @@ function endingOf(record: NodeRecord, spec: NodeSpec | undefined, seen: Fate['se
 /** The steps that bring machines and their agents up and down. */
 export function nodeSteps({ plan, records, goal }: Situation, fates: Map<string, Fate>): Step[] {
   const hosted = groupBy(records.members.values(), ({ node }) => node);
-  const planned = new Set(plan.services.flatMap((service) => (service.commands.run ? service.nodes : [])));
+  const planned = new Set(
+    plan.services.flatMap((service) => (hasProcess(service) || service.peering ? service.nodes : [])),
+  );
   const steps: Step[] = [];
   for (const fate of fates.values()) {
     const { name: node, spec, record, seen, ending, isLost } = fate;
@@ -79,8 +81,7 @@ export function nodeSteps({ plan, records, goal }: Situation, fates: Map<string,
     if (spec && !fate.isSettled) steps.push(launchStep(fate, spec));
 
     // An ending machine needs its agent only to stop its members; its successor is planned once it is gone.
-    const isAgentNeeded =
-      (members.some(({ isSupervised }) => isSupervised) && !isLost) || (planned.has(node) && !ending);
+    const isAgentNeeded = (members.some(usesAgent) && !isLost) || (planned.has(node) && !ending);
     const agent = agentOf(seen);
     if (isAgentNeeded && seen?.state !== 'unreachable' && !(agent && (agent.isCurrent || ending))) {
       steps.push(agentStep(fate, agent !== undefined, weakened));

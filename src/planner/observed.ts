@@ -1,4 +1,7 @@
-import type { Unreachable } from '../base/errors.ts';
+import type { MusterError, Unreachable } from '../base/errors.ts';
+import type { Departure, Report } from '../membership/records.ts';
+import type { Roster } from '../membership/roster.ts';
+import type { HookName } from '../membership/table.ts';
 
 export interface ProcessState {
   /** Null while it waits to be started again. */
@@ -8,14 +11,29 @@ export interface ProcessState {
   /** Exits in a row, each soon after its start. */
   crashes: number;
   lastExit?: string;
+  /** Its driver does not want it started yet. */
+  isHeld?: boolean;
+}
+
+/** A member's or a watcher's part in a peer group, as its agent reports it. */
+export interface PeerState {
+  /** The hook that has to succeed next. Null if there is none, and absent until it has seen the group. */
+  due?: HookName | null;
+  report?: Report;
+  /** How far a watcher has been told: see `placeOf`. */
+  place?: number;
+  /** Why it cannot take part. */
+  fault?: string;
+  isFenced: boolean;
 }
 
 export interface AgentState {
   pid: number;
   /** It runs this Muster's code. */
   isCurrent: boolean;
-  /** By service. */
+  /** Both by service. */
   processes: ReadonlyMap<string, ProcessState>;
+  peers: ReadonlyMap<string, PeerState>;
 }
 
 export type NodeObservation =
@@ -27,12 +45,22 @@ export type NodeObservation =
 /** `unsure`: its agent was down, so nobody watched it. `broken`: a restart did not help. */
 export type Ailment = { kind: 'unsure' | 'down' | 'broken'; detail: string };
 
+/** It has a roster, or an error, or neither if there is no cluster store yet. */
+export interface GroupObservation {
+  roster?: Roster;
+  /** The ledger's members that are out of the group for good, by id. */
+  departed: ReadonlyMap<string, Departure>;
+  error?: MusterError;
+}
+
 /** What this run has seen. The engine keeps it up to date as steps end. */
 export interface Observed {
   /** By name, for each node that is recorded as up. */
   nodes: Map<string, NodeObservation>;
   /** By `memberKey`. */
   ailments: Map<string, Ailment>;
+  /** By service, for each group that the ledger has. */
+  groups: Map<string, GroupObservation>;
   /** The ids of the steps that failed in this run. */
   failed: Set<string>;
 }
@@ -46,11 +74,24 @@ export interface Goal {
   abandon: ReadonlySet<string>;
   /** Members to restart, each with the generation that it had when that was asked. */
   restart: ReadonlyMap<string, number>;
+  /** Peer groups whose members already form a cluster. */
+  adopt: ReadonlySet<string>;
 }
 
-export const nothingObserved = (): Observed => ({ nodes: new Map(), ailments: new Map(), failed: new Set() });
+export const nothingObserved = (): Observed => ({
+  nodes: new Map(),
+  ailments: new Map(),
+  groups: new Map(),
+  failed: new Set(),
+});
 
-export const PLAIN_GOAL: Goal = { isTeardown: false, replace: new Set(), abandon: new Set(), restart: new Map() };
+export const PLAIN_GOAL: Goal = {
+  isTeardown: false,
+  replace: new Set(),
+  abandon: new Set(),
+  restart: new Map(),
+  adopt: new Set(),
+};
 
 export function agentOf(seen: NodeObservation | undefined): AgentState | undefined {
   return seen?.state === 'up' && typeof seen.agent === 'object' ? seen.agent : undefined;

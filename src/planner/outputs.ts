@@ -1,5 +1,5 @@
 import type { Json } from '../../lib/index.js';
-import type { Service } from '../plan/model.ts';
+import type { DRIVER_OUTPUTS, DriverUse, Service } from '../plan/model.ts';
 import { memberKey, type Records } from './records.ts';
 
 /**
@@ -18,5 +18,11 @@ export function outputsOf(service: Service, records: Records): Record<string, Js
   }
   const once = service.commands.once ? records.once.get(service.name)?.outputs : undefined;
   const shared = Object.fromEntries([...written.reverse(), once ?? {}].flatMap(Object.entries));
-  return { ...shared, addresses: members.map(({ address }) => address), members };
+  const addresses = members.map(({ address }) => address);
+  return { ...shared, ...(service.driver && driverOutputs(service.driver, addresses)), addresses, members };
+}
+
+function driverOutputs({ name, port }: DriverUse, addresses: string[]): Record<(typeof DRIVER_OUTPUTS)[number], Json> {
+  const endpoints = addresses.map((address) => `${address.includes(':') ? `[${address}]` : address}:${port}`);
+  return { port, endpoints, admin_url: `${name}://${endpoints.join(',')}` };
 }

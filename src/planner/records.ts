@@ -21,7 +21,10 @@ export interface NodeRecord {
 
 /** All that it takes to probe or remove a member without the plan. */
 export interface Setup
-  extends Pick<Service, 'commands' | 'needs' | 'datastore' | 'timeoutMs' | 'probeTimeoutMs' | 'stopTimeoutMs'> {
+  extends Pick<
+    Service,
+    'commands' | 'driver' | 'peering' | 'needs' | 'datastore' | 'timeoutMs' | 'probeTimeoutMs' | 'stopTimeoutMs'
+  > {
   env: Record<string, string>;
 }
 
@@ -29,7 +32,7 @@ export interface Setup
 export type InputDigests = Record<'env' | 'files' | 'templates' | 'commands' | 'settings', string>;
 
 /** Digests of what each piece of work depends on. */
-export type WorkDigests = Record<'boot' | 'run' | 'templates' | 'ready', string>;
+export type WorkDigests = Record<'boot' | 'run' | 'templates' | 'ready' | 'hooks', string>;
 
 export interface MemberRecord {
   id: string;
@@ -51,6 +54,8 @@ export interface MemberRecord {
   generation: number;
   /** The agent may have been given its process. */
   isSupervised: boolean;
+  /** The agent may have been given its part in a peer group. */
+  isAttached: boolean;
   outputs: Record<string, Json>;
 }
 
@@ -62,14 +67,23 @@ export interface OnceRecord {
   outputs: Record<string, Json>;
 }
 
+/** A peer group that may have keys in the cluster store. */
+export interface GroupRecord {
+  /** It has had members, so a store that knows nothing of it has lost it. */
+  isFounded: boolean;
+}
+
 export interface Records {
   /** By name. */
   nodes: ReadonlyMap<string, NodeRecord>;
   /** By `memberKey`. */
   members: ReadonlyMap<string, MemberRecord>;
-  /** By service. */
+  /** Both by service. */
   once: ReadonlyMap<string, OnceRecord>;
+  groups: ReadonlyMap<string, GroupRecord>;
 }
+
+export const usesAgent = ({ isSupervised, isAttached }: MemberRecord): boolean => isSupervised || isAttached;
 
 export const memberKey = (service: string, node: string): string => `${service}/${node}`;
 

@@ -1,43 +1,20 @@
-import { groupBy } from '../base/group.ts';
-import { inOrderOfNeed, type Service } from '../plan/model.ts';
+import { inOrderOfNeed, isPeerGroup, type Service } from '../plan/model.ts';
+import type { Departures, Leaver } from './departures.ts';
 import type { Fate } from './nodes.ts';
-import { type MemberRecord, memberKey } from './records.ts';
+import { type MemberRecord, memberKey, usesAgent } from './records.ts';
 import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 /**
  * The steps that remove members, dependants first.
  *
  * A leaver normally goes last, once its successors serve and its dependants have let go of it. Some
- * must go early, because something else waits for their place: one whose machine is being replaced,
- * and one of a service that has left the plan, whose port a newcomer on that node may want. Early
- * leavers wait only for each other, so the two orders cannot close a cycle.
+ * must go early, because something else waits for their place. Early leavers wait only for each
+ * other, so the two orders cannot close a cycle.
  */
-export function removalSteps(situation: Situation, fates: Map<string, Fate>): Step[] {
+export function removalSteps(situation: Situation, fates: Map<string, Fate>, departures: Departures): Step[] {
   const { plan, records, observed, goal } = situation;
+  if (departures.isEmpty) return [];
   const planned = new Map(plan.services.map((service) => [service.name, service]));
-  const wanted = new Set<string>();
-  const growing = new Set<string>();
-  for (const { name, nodes } of plan.services) {
-    for (const node of nodes) {
-      wanted.add(memberKey(name, node));
-      if (!records.members.has(memberKey(name, node))) growing.add(node);
-    }
-  }
-  const isLeaving = ({ service, node, phase }: MemberRecord) =>
-    !wanted.has(memberKey(service, node)) || phase === 'removing' || fates.get(node)?.ending;
-  const leavers = groupBy([...records.members.values()].filter(isLeaving), ({ service }) => service);
-  if (leavers.size === 0) return [];
-
-  const wantedPlaces = new Set(
-    [...fates.values()].flatMap(({ spec, isSettled }) => (isSettled ? [] : (spec?.place ?? []))),
-  );
-  const mustGoEarly = (member: MemberRecord) => {
-    const { spec, record, ending, isLost } = fates.get(member.node) as Fate;
-    if (isLost || member.phase === 'removing') return true;
-    if (ending) return spec !== undefined || wantedPlaces.has(record?.spec.place ?? '');
-    return !planned.has(member.service) && growing.has(member.node);
-  };
-
   const steps: Step[] = [];
   const early = new Set<string>();
   for (const [service, { needs, dependants }] of relationsOf(situation)) {
@@ -47,22 +24,24 @@ export function removalSteps(situation: Situation, fates: Map<string, Fate>): St
     const afterAll = [gate.service(service), ...dependants.flatMap((name) => [gate.service(name), gate.leaving(name)])];
     const stays = (node: string) => records.members.has(memberKey(service, node)) && !fates.get(node)?.ending;
     const isMissed = planned.has(service) || dependants.some((name) => planned.has(name));
-    const isOut = isMissed && !planned.get(service)?.nodes.some(stays) && leavers.get(service)?.every(mustGoEarly);
+    const leavers = departures.of(service);
+    const isOut = isMissed && !planned.get(service)?.nodes.some(stays) && leavers.every(({ isEarly }) => isEarly);
     const outage = isOut
       ? `${service} will be out of service for a time: it has to go before its successor can start`
       : undefined;
     let turn = planned.has(service) ? [gate.weakened(service)] : [];
-    for (const member of leavers.get(service) ?? []) {
+    for (const leaver of leavers) {
+      const { member } = leaver;
       const fate = fates.get(member.node) as Fate;
-      const step = removalStep(member, fate, planned.get(service));
-      const isEarly = followsNeeds || mustGoEarly(member);
+      const step = removalStep(leaver, departures, fate, planned.get(service));
+      const isEarly = followsNeeds || leaver.isEarly;
       const isStuck = [step.id, stepId.reach(fate.name), stepId.agent(fate.name)].some((id) => observed.failed.has(id));
       if (!(goal.isTeardown && isStuck))
         step.holds.push(gate.leaving(service), ...(isEarly ? [gate.leavingEarly(service)] : []));
       if (isEarly) {
         if (!planned.has(service) && !fate.isLost) early.add(service);
         step.holds.push(gate.crowded(member.node));
-        if (!fate.isLost) step.after.push(...afterEarly);
+        if (!fate.isLost) step.after.push(...afterEarly, stepId.leaveEarly(service));
       } else {
         step.after.push(...afterAll, ...turn);
         // A service that stays loses one member at a time.
@@ -94,19 +73,35 @@ function relationsOf({ plan, records }: Situation): Map<string, { needs: string[
   return relations;
 }
 
-function removalStep(member: MemberRecord, { isLost, ending }: Fate, planned: Service | undefined): Step {
+/** Whether data goes with a member. A peer's does not if the others take it first, or have already. */
+function isAtRisk({ member, isLost, hasHeir }: Leaver, departures: Departures, planned: Service | undefined): boolean {
+  const { service, setup } = member;
+  const isDatastore = setup.datastore || planned?.datastore === true;
+  if (!isPeerGroup(setup)) return isDatastore;
+  if (departures.standingOf(member) !== 'seated') return false;
+  if (!isLost) return !hasHeir;
+  const lost = new Set(departures.of(service).flatMap((leaver) => (leaver.isLost ? leaver.member : [])));
+  const survives = (each: MemberRecord) => !lost.has(each) && departures.standingOf(each) === 'seated';
+  return isDatastore || !departures.membersOf(service).some(survives);
+}
+
+function removalStep(leaver: Leaver, departures: Departures, { ending }: Fate, planned: Service | undefined): Step {
+  const { member, isLost } = leaver;
   const { service, node, setup } = member;
-  const why = ending ?? (planned ? 'no longer placed there' : 'not in the plan');
+  const standing = departures.standingOf(member);
+  const out = { failed: 'it was marked failed', left: 'it has left its group', seated: undefined, outside: undefined };
+  const why = ending ?? out[standing] ?? (planned ? 'no longer placed there' : 'not in the plan');
   const words = [setup.commands.terminate && 'terminate', member.isSupervised && 'stop'].filter(Boolean).join(', ');
+  const risk = { isAtRisk: isAtRisk(leaver, departures, planned), hasFailed: standing === 'failed' };
   return makeStep({
     id: stepId.remove(service, node),
     action: 'remove',
     service,
     node,
     detail: `${isLost || !words ? '' : `${words} `}(${why})`,
-    destructive: !isLost && member.phase !== 'removing',
-    work: { kind: 'remove', member, isLost, isDatastore: setup.datastore || planned?.datastore === true },
+    destructive: !isLost && member.phase !== 'removing' && standing !== 'left',
+    work: { kind: 'remove', member, isLost, ...risk },
     holds: [gate.occupied(node)],
-    after: [gate.machine(node), ...(member.isSupervised ? [gate.agent(node)] : [])],
+    after: [gate.machine(node), ...(usesAgent(member) ? [gate.agent(node)] : [])],
   });
 }

@@ -14,7 +14,8 @@ export interface Situation {
 }
 
 /** The parts of a member's step, in the order in which they run. */
-export type Action = 'recheck' | 'files' | 'stop' | 'boot' | 'once' | 'start' | 'reload' | 'ready';
+export type Action =
+  'recheck' | 'detach' | 'files' | 'stop' | 'boot' | 'once' | 'start' | 'reload' | 'ready' | 'attach' | 'follow';
 
 export interface MemberWork {
   kind: 'member';
@@ -29,14 +30,29 @@ export interface MemberWork {
   ailment?: Ailment;
 }
 
+/** Settles a peer group, and then has members join or leave it. */
+export interface RegroupWork {
+  kind: 'regroup';
+  service: Service;
+  /** The ids of the members that are to stay. A change under way that goes against that is reverted. */
+  wanted: ReadonlySet<string>;
+  /** Nodes, as their members may not exist yet. */
+  joiners: string[];
+  leavers: ReadonlySet<string>;
+  /** The joiners form a cluster already. */
+  isAdopting: boolean;
+}
+
 export type Work =
   | { kind: 'launch'; spec: NodeSpec }
   | { kind: 'reach'; node: NodeRecord }
   | { kind: 'install-agent'; node: string }
   | { kind: 'remove-agent'; node: NodeRecord }
   | MemberWork
-  /** `isLost`: its machine is gone or given up, so only the record goes. */
-  | { kind: 'remove'; member: MemberRecord; isLost: boolean; isDatastore: boolean }
+  | RegroupWork
+  | { kind: 'disband'; service: string }
+  /** `isLost`: its machine is gone or given up, so only the record goes. `isAtRisk`: data goes with it. */
+  | { kind: 'remove'; member: MemberRecord; isLost: boolean; isAtRisk: boolean; hasFailed: boolean }
   /** `isAbandoned`: the machine is not asked. */
   | { kind: 'destroy'; node: NodeRecord; isAbandoned: boolean }
   | { kind: 'blocked'; error: MusterError };
@@ -56,6 +72,8 @@ export interface Step extends PlannedStep {
 export const gate = {
   /** The service is not yet as planned. */
   service: (name: string) => `service:${name}`,
+  /** One of its members has work to do. */
+  members: (name: string) => `members:${name}`,
   /** One of its members is out of service, so no other may be taken out. */
   weakened: (name: string) => `weakened:${name}`,
   /** The member is to run its service's once program. */
@@ -79,12 +97,23 @@ export const stepId = {
   member: (service: string, node: string) => `member ${service}/${node}`,
   once: (service: string) => `once ${service}`,
   remove: (service: string, node: string) => `remove ${service}/${node}`,
+  join: (service: string) => `join ${service}`,
+  leave: (service: string) => `leave ${service}`,
+  leaveEarly: (service: string) => `leave ${service} early`,
+  disband: (service: string) => `disband ${service}`,
   destroy: (node: string) => `destroy ${node}`,
 };
 
 export function makeStep(fields: Pick<Step, 'id' | 'action' | 'detail' | 'work'> & Partial<Step>): Step {
   const { id, holds = [] } = fields;
   return { destructive: false, tentative: false, after: [], ...fields, holds: [id, ...holds] };
+}
+
+/** A step that only fails, with the reason why a service cannot be planned. */
+export function blocked(id: string, service: string, error: MusterError, after: string[]): Step {
+  const work = { kind: 'blocked', error } as const;
+  const holds = [gate.service(service), gate.members(service)];
+  return makeStep({ id, action: 'blocked', service, detail: error.message, work, holds, after });
 }
 
 export function describeStep({ id, action, service, node, detail, destructive, tentative }: PlannedStep): PlannedStep {

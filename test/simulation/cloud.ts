@@ -81,6 +81,7 @@ export class Cloud {
       return {
         pid: 1,
         isCurrent: true,
+        peers: new Map(),
         processes: new Map(assigned.map(([service, member]) => [service, stateOf(member)])),
       };
     };

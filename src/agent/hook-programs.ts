@@ -1,0 +1,98 @@
+import { randomUUID } from 'node:crypto';
+import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { LineReader } from '../base/lines.ts';
+import { Redactor } from '../base/redact.ts';
+import type { Context } from '../membership/hook-runner.ts';
+import type { HookName } from '../membership/table.ts';
+import { endFamily, runRecorded } from './family.ts';
+import { readFrom } from './logs.ts';
+import type { Attachment } from './protocol.ts';
+
+const POLL_MS = 250;
+const TERM_GRACE_MS = 1000;
+const LARGEST_KEPT_BYTES = 4 * 1024 * 1024;
+
+/** What a plugin's process is told besides the view, in the file that this variable names. */
+export const CALL_VARIABLE = 'MUSTER_HOOK_CALL';
+
+/** Runs a member's hooks as processes, which unlike code in the agent can be killed. */
+export class HookPrograms {
+  private readonly attachment: Attachment;
+  private readonly redactor: Redactor;
+  private readonly file: Record<'view' | 'call' | 'output' | 'running', string>;
+
+  constructor(attachment: Attachment) {
+    const at = (name: string) => `${attachment.privateFolder}/${name}`;
+    this.attachment = attachment;
+    this.redactor = new Redactor(attachment.secrets);
+    this.file = { view: at('view.json'), call: at('call.json'), output: at('hook.out'), running: at('hook.running') };
+  }
+
+  /** Ends a hook that an earlier agent left running. Two copies must not overlap. */
+  async endLeftOver(): Promise<void> {
+    let left: { identity: Parameters<typeof endFamily>[0]; tag: string };
+    try {
+      left = JSON.parse(readFileSync(this.file.running, 'utf8'));
+    } catch {
+      // There is none, or a power cut emptied the file and ended the hook too.
+      return;
+    }
+    await endFamily(left.identity, left.tag, TERM_GRACE_MS);
+    rmSync(this.file.running, { force: true });
+  }
+
+  runHook(argv: string[], hook: HookName, context: Context, pid: number | null | undefined): Promise<void> {
+    const { view, self, change, failed } = context;
+    writeFileSync(this.file.view, `${JSON.stringify(view, null, 2)}\n`, { mode: 0o600 });
+    writeFileSync(this.file.call, JSON.stringify({ self, change, failed }), { mode: 0o600 });
+    const env = {
+      MUSTER_HOOK: hook,
+      MUSTER_ID: self.id,
+      MUSTER_VIEW: this.file.view,
+      MUSTER_CHANGE: change,
+      [CALL_VARIABLE]: this.file.call,
+      ...(pid && { MUSTER_PID: String(pid) }),
+      ...(failed && {
+        MUSTER_FAILED_ID: failed.id,
+        MUSTER_FAILED_NODE: failed.node,
+        MUSTER_FAILED_ADDRESS: failed.address,
+      }),
+    };
+    return this.run(argv, env, context);
+  }
+
+  /** Rejects unless it exits with 0. A daemon that a finished one leaves behind runs on. */
+  async run(argv: string[], more: Record<string, string>, { log, signal }: Pick<Context, 'log' | 'signal'>) {
+    const { env, folder } = this.attachment;
+    const { output, running } = this.file;
+    const tag = `[${randomUUID()}]`;
+    const reader = new LineReader(this.redactor);
+    let offset = 0;
+    const collect = () => {
+      const chunk = readFrom(output, offset);
+      offset = chunk.offset;
+      for (const line of reader.read(chunk)) log(line);
+      if (offset < LARGEST_KEPT_BYTES) return;
+      try {
+        truncateSync(output);
+        offset = 0;
+      } catch {
+        // Its folder has gone.
+      }
+    };
+    writeFileSync(output, '', { mode: 0o600 });
+    const record = (identity: unknown) => writeFileSync(running, JSON.stringify({ identity, tag }));
+    const start = { argv, env: { ...env, ...more, MUSTER_TAGS: env.MUSTER_TAGS + tag }, folder, log: output, record };
+    const timer = setInterval(collect, POLL_MS);
+    try {
+      const fault = await runRecorded(start, signal);
+      rmSync(running, { force: true });
+      if (fault) throw new Error(`it ${fault}`);
+    } finally {
+      clearInterval(timer);
+      await this.endLeftOver();
+      collect();
+      for (const line of reader.end()) log(line);
+    }
+  }
+}

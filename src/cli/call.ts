@@ -1,0 +1,55 @@
+// What every verb is given, and what it starts and ends with.
+
+import type { Deployment, RunOptions } from '../../lib/index.js';
+import { deployment, MusterError } from '../api/index.ts';
+import { typed } from '../base/typed.ts';
+import { print, printJson } from './terminal.ts';
+
+export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | 'skipTerminate'> {
+  file?: string;
+  name?: string;
+  var?: string[];
+  varFile?: string[];
+  state?: string;
+  json?: boolean;
+  yes?: boolean;
+  verbose?: boolean;
+  debug?: boolean;
+  out?: string;
+  detailedExitcode?: boolean;
+  takeOver?: boolean;
+  showSecrets?: boolean;
+  node?: string;
+  lines?: number;
+  follow?: boolean;
+  all?: boolean;
+  done?: boolean;
+  retry?: boolean;
+  adopt?: string[];
+  store?: string;
+  clusterKey?: string;
+  site?: string;
+  batch?: string;
+  timeout?: string;
+}
+
+export interface Call {
+  operands: string[];
+  flags: Flags;
+  signal: AbortSignal;
+}
+
+export function target({ file, name, state, varFile, var: pairs = [] }: Flags): Deployment {
+  const vars = pairs.map((pair) => {
+    const [, key, value = ''] = /^([\w-]+)=(.*)$/s.exec(pair) ?? [];
+    // Not quoted, as it may be a secret.
+    if (!key) throw new MusterError('invalid', '--var takes KEY=VALUE');
+    return [key, typed(value)];
+  });
+  return deployment({ file, name, state, varFiles: varFile, vars: Object.fromEntries(vars) });
+}
+
+export function show<T>({ json }: Flags, value: T, text: (value: T) => string): void {
+  if (json) printJson(value);
+  else print(text(value));
+}

@@ -1,0 +1,62 @@
+// The verbs for peer groups. With --store they work on a group that has no plan.
+
+import type { Group, GroupView } from '../../lib/index.js';
+import { group, MusterError } from '../api/index.ts';
+import { type DaemonOptions, runDaemon } from '../api/join.ts';
+import { type Call, type Flags, show, target } from './call.ts';
+import { consent, plain, printError } from './terminal.ts';
+import { groupText } from './views.ts';
+
+function planless(name: string, { store, clusterKey, site }: Flags): Group | undefined {
+  if (store === undefined && clusterKey === undefined && site === undefined) return undefined;
+  if (store !== undefined && clusterKey !== undefined) return group({ store, clusterKey, site, group: name });
+  throw new MusterError('invalid', 'a group without a plan is found by --store and --cluster-key together');
+}
+
+const showGroup = (flags: Flags, name: string, view: GroupView) => show(flags, view, () => groupText(name, view));
+
+export const groupVerbs = {
+  async members({ operands: [name = ''], flags }: Call) {
+    showGroup(flags, name, await (planless(name, flags)?.members() ?? target(flags).members(name)));
+  },
+
+  async 'mark-failed'({ operands: [name = '', member = ''], flags, signal }: Call) {
+    const confirm = ({ node }: { node: string }) =>
+      consent(`${node} still has a heartbeat. Mark it failed?`, `${node} still has a heartbeat, so this needs`, signal);
+    const options = {
+      signal,
+      acceptDataLoss: flags.acceptDataLoss?.includes(name),
+      confirm: flags.yes ? undefined : confirm,
+      onProgress: (message: string) => printError(plain(message)),
+    };
+    const marking = planless(name, flags)?.markFailed(member, options);
+    showGroup(flags, name, await (marking ?? target(flags).markFailed(name, member, options)));
+  },
+
+  async adopt({ operands: [name = '', ...pairs], flags }: Call) {
+    const members = pairs
+      .flatMap((pair) => pair.split(','))
+      .map((pair) => {
+        const [id = '', address = id, ...rest] = pair.trim().split('=');
+        if (rest.length > 0) throw new MusterError('invalid', `"${pair}" is not ID=ADDRESS`);
+        return { id, address };
+      });
+    const found = planless(name, flags);
+    const hint = `For a service of a plan: muster apply --adopt ${name}`;
+    if (!found) throw new MusterError('invalid', 'adopt needs --store and --cluster-key', hint);
+    showGroup(flags, name, await found.adopt(members));
+  },
+
+  async join({ flags, signal }: Call) {
+    const leaving = new AbortController();
+    process.on('SIGQUIT', () => leaving.abort());
+    const { batch, timeout, acceptDataLoss, ...given } = flags as Flags & DaemonOptions;
+    try {
+      const signals = { stopping: signal, leaving: leaving.signal };
+      await runDaemon({ ...given, ...signals, acceptDataLoss: Boolean(acceptDataLoss) }, { batch, timeout });
+    } finally {
+      // A plugin may have left a server listening. The exit code has been set by the time that this runs.
+      setImmediate(() => process.exit());
+    }
+  },
+};

@@ -1,0 +1,70 @@
+import type { Holdup } from '../../lib/groups.js';
+import { MusterError, messageOf } from '../base/errors.ts';
+import { listSome } from '../base/suggest.ts';
+import { type Drive, drive } from '../membership/drive.ts';
+import { readDeparture } from '../membership/feed.ts';
+import { adoptMembers } from '../membership/operator.ts';
+import type { Identity } from '../membership/records.ts';
+import type { Roster } from '../membership/roster.ts';
+import { steer } from '../membership/steering.ts';
+import { memberKey } from '../planner/records.ts';
+import type { RegroupWork } from '../planner/steps.ts';
+import type { StepContext } from './context.ts';
+import { identityOf, membersOf, observeGroup, prefixOf } from './groups.ts';
+
+export async function regroup(context: StepContext, work: RegroupWork): Promise<void> {
+  const { ledger, fleet, journal, signal, progress } = context;
+  const { name, timeoutMs } = work.service;
+  const { clock } = context.world;
+  const place = { name, clock, timeoutMs, store: await fleet.clusterStore(true), prefix: prefixOf(ledger, name) };
+  const joiners = work.joiners.flatMap((node) => ledger.members.get(memberKey(name, node)) ?? []);
+  const identities = joiners.map((member) => identityOf(ledger, member));
+  if (work.isAdopting) await adoptMembers(place, identities, signal);
+
+  const course = { ...work, known: new Set(membersOf(ledger, name).map(({ id }) => id)) };
+  await drive(
+    { ...place, signal, onProgress: progress, waysOut: (holdup) => waysOut(name, holdup) },
+    async (roster) => {
+      if (roster.change && !ledger.groups.get(name)?.isFounded) {
+        await journal.commit(journal.set('groups', name, { isFounded: true }));
+      }
+      return steer(roster, { ...course, joiners: await notDeparted(place, roster, identities) }, clock.now());
+    },
+  );
+
+  const seen = await observeGroup(ledger, fleet, name);
+  const failed = membersOf(ledger, name).filter(({ id }) => work.wanted.has(id) && seen.departed.get(id) === 'failed');
+  if (failed.length > 0) {
+    // Whoever marked it did not ask for a successor, and this run's review did not show one.
+    const message = `marked failed, and removed from the group: ${listSome(failed.map(({ node }) => node))}`;
+    throw new MusterError('failed', message, 'Take it out of the plan, or apply again to put a new member there.');
+  }
+  if (seen.error) throw seen.error;
+  context.observer.observed.groups.set(name, seen);
+}
+
+async function notDeparted({ store, prefix }: Pick<Drive, 'store' | 'prefix'>, roster: Roster, members: Identity[]) {
+  const isGone = async ({ id }: Identity) => !roster.snapshot.members.has(id) && readDeparture(store, prefix, id);
+  const gone = await Promise.all(members.map(isGone));
+  return members.filter((_, index) => !gone[index]);
+}
+
+function waysOut(service: string, holdup: Holdup | undefined): string {
+  const node = holdup?.node ?? 'NODE';
+  return `Its log: muster logs ${service} --node ${node}
+The members go on trying. Mend the hook, revert the plan, or give the member up: muster mark-failed ${service} ${node}`;
+}
+
+/** Nothing is parsed, so that a group which cannot be read can still be destroyed. */
+export async function disband(context: StepContext, service: string): Promise<void> {
+  const { ledger, fleet, journal } = context;
+  try {
+    const writes = [{ deletePrefix: prefixOf(ledger, service) }];
+    if (fleet.hasClusterStore) await (await fleet.clusterStore()).transact({ writes });
+  } catch (error) {
+    if (!context.goal.isTeardown) throw error;
+    context.emit({ type: 'warning', message: `the keys of ${service} were left behind: ${messageOf(error)}` });
+  }
+  await journal.commit(journal.set('groups', service, undefined));
+  context.observer.observed.groups.delete(service);
+}

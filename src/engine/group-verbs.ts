@@ -1,0 +1,53 @@
+// The verbs that work on a peer group directly. They take no lock: the run that holds it may be the one that is stuck.
+
+import type { GroupView } from '../../lib/groups.js';
+import { timestamp } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { unknownName } from '../base/suggest.ts';
+import { readRoster } from '../membership/feed.ts';
+import { type Marking, markFailed, type Place } from '../membership/operator.ts';
+import { viewOf } from '../membership/view.ts';
+import { isPeerGroup } from '../plan/model.ts';
+import { lostGroup } from '../planner/groups.ts';
+import { prefixOf } from './groups.ts';
+import type { Ledger } from './ledger.ts';
+import { locked } from './operation.ts';
+import type { World } from './world.ts';
+
+async function inGroup<T>(world: World, ledger: Ledger, name: string, use: (place: Place) => Promise<T>): Promise<T> {
+  const { services } = await ledger.appliedPlan();
+  const setups = [...ledger.members.values()].map(({ service, setup }) => ({ name: service, ...setup }));
+  const groups = [...services, ...setups].filter(isPeerGroup);
+  const group = groups.find((each) => each.name === name);
+  if (!group) {
+    const names = new Set(groups.map((each) => each.name));
+    throw unknownName(`"${ledger.name}" has no peer group`, name, names, 'Peer groups');
+  }
+  if (!ledger.groups.has(name)) throw new MusterError('failed', `no member of "${name}" has been started yet`);
+  const [store, prefix] = [await world.clusterStore.connect(), prefixOf(ledger, name)];
+  try {
+    const lost = lostGroup(ledger, name, await readRoster(store, prefix));
+    if (lost) throw lost;
+    return await use({ name, clock: world.clock, store, prefix, timeoutMs: group.timeoutMs });
+  } finally {
+    await store.close();
+  }
+}
+
+export const viewGroup = (world: World, ledger: Ledger, name: string): Promise<GroupView> =>
+  inGroup(world, ledger, name, async ({ store, prefix }) => viewOf(await readRoster(store, prefix)));
+
+export function markMemberFailed(world: World, ledger: Ledger, service: string, member: string, options: Marking) {
+  const onApproved: Marking['onApproved'] = async (identity) => {
+    const now = timestamp(world.clock);
+    const step = { verb: 'mark-failed', user: world.actor.user, action: 'mark failed', service, node: identity.node };
+    const entry = { ...step, detail: identity.id, started: now, ended: now, outcome: 'done' } as const;
+    // A run that holds the lock is waiting for this group, and records what became of the member.
+    await locked(world, ledger, 'mark-failed', (journal) => journal.commit(journal.nextStep()(entry))).catch(
+      (error) => {
+        if (!(error instanceof MusterError && error.code === 'locked')) throw error;
+      },
+    );
+  };
+  return inGroup(world, ledger, service, (place) => markFailed(place, member, { ...options, onApproved }));
+}

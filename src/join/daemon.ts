@@ -1,0 +1,87 @@
+import { hostname } from 'node:os';
+import type { PeerOptions } from '../../lib/groups.js';
+import { systemClock } from '../base/clock.ts';
+import { explain, MusterError } from '../base/errors.ts';
+import type { Log } from '../membership/hook-runner.ts';
+import { loadFolder } from './folder.ts';
+import { type Level, openLog } from './log.ts';
+import { AlreadyLeft, Peer } from './peer.ts';
+import { holdPidFile } from './pid-file.ts';
+import { checked } from './place.ts';
+
+/** A cluster key that switches clustering off, for a setup in which that is easier to vary than a flag. */
+const OFF_KEY = 'DO_NOT_CLUSTER';
+const DAY_MS = 86_400_000;
+
+export interface DaemonOptions extends Partial<Omit<PeerOptions, 'plugin' | 'group' | 'onLog'>> {
+  plugins?: string;
+  clustering: boolean;
+  logLevel: Level;
+  logDir?: string;
+  pidFile?: string;
+  acceptDataLoss: boolean;
+  /** Exits, and stays a member. */
+  stopping: AbortSignal;
+  /** Leaves every group, and then exits. */
+  leaving: AbortSignal;
+}
+
+/** `muster join`: takes part in one group for each plugin, until it is stopped or is out of them all. */
+export async function runDaemon(options: DaemonOptions): Promise<void> {
+  if (options.clustering || options.clusterKey !== undefined) checked('cluster key', options.clusterKey);
+  const release = options.pidFile === undefined ? undefined : holdPidFile(options.pidFile);
+  try {
+    const log = openLog(options.logLevel, options.logDir);
+    if (options.clustering && options.clusterKey !== OFF_KEY) return await takePart(options, log);
+    log('info', 'clustering is switched off');
+    const signal = AbortSignal.any([options.stopping, options.leaving]);
+    while (!signal.aborted) await systemClock.sleep(DAY_MS, signal).catch(() => {});
+  } finally {
+    release?.();
+  }
+}
+
+function onAbort(signal: AbortSignal, react: () => void): void {
+  if (signal.aborted) react();
+  else signal.addEventListener('abort', react);
+}
+
+async function takePart(options: DaemonOptions, log: Log): Promise<void> {
+  const { store = '', clusterKey = '', id = '', address = '', node = hostname(), plugins = '' } = options;
+  const missing = Object.entries({ store, id, address, plugins }).flatMap(([flag, value]) =>
+    value ? [] : `--${flag}`,
+  );
+  if (missing.length > 0) throw new MusterError('invalid', `join needs ${missing.join(', ')}`);
+  // All are checked before any starts.
+  const parts = loadFolder(plugins, log).map(({ plugin, group }) => {
+    const onLog: Log = (level, message) => log(level, `${group}: ${message}`);
+    const peer = new Peer({ ...options, store, clusterKey, id, address, node, plugin, group, onLog });
+    return { peer, onLog, isWatcher: Boolean(plugin.watch) };
+  });
+  const errors: unknown[] = [];
+  const stopAll = () => Promise.all(parts.map(({ peer }) => peer.stop()));
+  const members = parts.filter(({ isWatcher }) => !isWatcher);
+  // Watchers go on until the members have left, as those may count on what they write.
+  const leading = members.length > 0 ? members : parts;
+  for (const { peer, onLog } of parts) {
+    peer.join().catch(() => {});
+    peer.ended.catch((error) => {
+      errors.push(error);
+      if (parts.length > 1) onLog('error', explain(error));
+    });
+  }
+  const leave = ({ peer, onLog }: (typeof parts)[number]) => {
+    onLog('info', 'asked to leave');
+    peer.leave(options).catch((error) => {
+      if (!options.stopping.aborted) errors.push(error);
+      return peer.stop();
+    });
+  };
+  onAbort(options.stopping, stopAll);
+  onAbort(options.leaving, () => leading.forEach(leave));
+  await Promise.allSettled(leading.map(({ peer }) => peer.ended));
+  await stopAll();
+  // A leave that a restart cut short may have ended in some groups and not in others.
+  const faults = errors.filter((error) => !(error instanceof AlreadyLeft));
+  if (faults.length > 0 || errors.length >= leading.length) throw faults[0] ?? errors[0];
+}

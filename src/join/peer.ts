@@ -1,0 +1,138 @@
+import type { PeerOptions, Self } from '../../lib/groups.js';
+import { systemClock } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { DEFAULT_BATCH_MS, Participant } from '../membership/participant.ts';
+import { MemberRole, WatcherRole } from '../membership/roles.ts';
+import { type Roster, seatOf } from '../membership/roster.ts';
+import { N } from '../membership/table.ts';
+import { checkPlugin, hookIn } from '../plugins/load.ts';
+import { connectStore } from '../store/index.ts';
+import {
+  ALL_SITES,
+  checked,
+  checkedIdentity,
+  checkedStore,
+  DEFAULT_SITE,
+  DEFAULT_TIMEOUT_MS,
+  prefixOf,
+} from './place.ts';
+
+/** Its id had left the group before it started. */
+export class AlreadyLeft extends MusterError {}
+
+const NEW_ID_HINT = 'A removed member never comes back. To join as a new one, use another id.';
+
+function deferred() {
+  let settle: { resolve(): void; reject(error: unknown): void } = { resolve() {}, reject() {} };
+  const promise = new Promise<void>((resolve, reject) => (settle = { resolve, reject }));
+  // Its owner need not be waiting for it.
+  promise.catch(() => {});
+  return { promise, ...settle };
+}
+
+function durationOf(name: string, value: number | undefined, fallback: number, least: number): number {
+  if (value === undefined || (value >= least && value < 2 ** 31)) return value ?? fallback;
+  throw new MusterError('invalid', `${name} must be a number of milliseconds, from ${least} up to 24 days`);
+}
+
+export class Peer {
+  readonly ended: Promise<void>;
+  private readonly store: string;
+  private readonly title: string;
+  private readonly role: MemberRole | WatcherRole;
+  private readonly participant: Participant;
+  private readonly stopping = new AbortController();
+  private readonly joining = deferred();
+  private readonly ending = deferred();
+  private staying = deferred();
+  private isStarted = false;
+
+  constructor(options: PeerOptions) {
+    const { site = DEFAULT_SITE, remoteSite, remoteSeeds = [], namespace, clusterKey, onLog } = options;
+    const plugin = checkPlugin(options.plugin);
+    const group = checked('group', options.group ?? plugin.group);
+    const identity = checkedIdentity({ ...options, site: checked('site', site) });
+    const managementAddress = options.managementAddress ?? identity.address;
+    const self: Self = { ...identity, managementAddress, remoteSite, remoteSeeds, namespace, clusterKey };
+    const groupSite = plugin.watch === 'remote' ? checked('remote site', remoteSite) : site;
+    const manner = { self: identity, isSelfJoining: true, isOneAtATime: plugin.oneAtATime === true };
+    this.store = checkedStore(options.store);
+    this.title = `${self.id} of "${group}"`;
+    this.ended = this.ending.promise;
+    this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner);
+    this.participant = new Participant({
+      clock: systemClock,
+      connect: () => connectStore(this.store),
+      prefix: prefixOf(clusterKey, plugin.spansSites ? ALL_SITES : groupSite, group),
+      self,
+      role: this.role,
+      batchMs: durationOf('batchMs', options.batchMs, DEFAULT_BATCH_MS, 0),
+      timeoutMs: durationOf('timeoutMs', options.timeoutMs, DEFAULT_TIMEOUT_MS, 1),
+      hookOf: (name) => hookIn(plugin, name),
+      log: (level, message) => onLog?.(level, message),
+      onRest: (roster) => this.isIn(roster, self.id) && this.joining.resolve(),
+      onStay: () => this.stay(),
+    });
+  }
+
+  join(): Promise<void> {
+    this.start();
+    return this.joining.promise;
+  }
+
+  leave({ acceptDataLoss = false } = {}): Promise<void> {
+    if (this.role instanceof WatcherRole) return this.stop();
+    this.role.leave = acceptDataLoss ? 'even if last' : 'asked';
+    this.start();
+    this.participant.wake();
+    const check = () => this.stopping.signal.throwIfAborted();
+    return Promise.race([this.ended.then(check), this.staying.promise]);
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort(new MusterError('interrupted', `${this.title} was stopped`));
+    this.start();
+    await this.ended.catch(() => {});
+  }
+
+  private isIn(roster: Roster, id: string): boolean {
+    const seat = seatOf(roster, id);
+    return !this.role.isListed || (seat?.state === N && seat.record.settled > 0);
+  }
+
+  private stay(): void {
+    if (this.role instanceof MemberRole) this.role.leave = undefined;
+    const message = `${this.title} is the last member, and the data would go with it, so it stays`;
+    this.staying.reject(new MusterError('refused', message, 'Add a member first, or accept the loss.'));
+    this.staying = deferred();
+  }
+
+  private start(): void {
+    if (this.isStarted) return;
+    this.isStarted = true;
+    const { joining, ending } = this;
+    const { signal } = this.stopping;
+    this.run(signal).then(
+      () => {
+        joining.reject(new MusterError('interrupted', `${this.title} has left`));
+        ending.resolve();
+      },
+      (error) => {
+        joining.reject(signal.aborted ? signal.reason : error);
+        if (signal.aborted) ending.resolve();
+        else ending.reject(error);
+      },
+    );
+  }
+
+  private async run(signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    // Only here is the store made. One that vanishes later is waited for, and not founded anew.
+    await (await connectStore(this.store, true)).close();
+    const how = await this.participant.run(signal);
+    if (how === 'failed') throw new MusterError('refused', `${this.title} was marked failed`, NEW_ID_HINT);
+    if (this.role instanceof MemberRole && !this.role.hasHadRecord && !this.role.leave) {
+      throw new AlreadyLeft('refused', `${this.title} has left`, NEW_ID_HINT);
+    }
+  }
+}

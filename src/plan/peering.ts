@@ -1,0 +1,88 @@
+// The keys that make a service a peer group or a watcher: `driver`, `hooks`, `plugin` and `watch`.
+
+import type * as z from 'zod/mini';
+import type { Json } from '../../lib/index.js';
+import { drivers } from '../drivers/index.ts';
+import type { DriverDefinition } from '../drivers/interface.ts';
+import { MOST_PEERS } from '../membership/records.ts';
+import { HOOK_NAMES, type HookName } from '../membership/table.ts';
+import type { Checker } from './checker.ts';
+import type { Path } from './document.ts';
+import { type DriverUse, isPeerGroup, type NodeSpec, type Peering, type Service } from './model.ts';
+import type { serviceSchema } from './schema.ts';
+import type { ServiceFiles } from './service-files.ts';
+
+export type Settings = z.output<typeof serviceSchema> & { port?: number };
+
+const WATCHER_HOOKS: HookName[] = ['startup', 'changing', 'stable'];
+
+export const driverNamed = (name: unknown): DriverDefinition | undefined => drivers.find((each) => each.name === name);
+
+export function readDriver(checker: Checker, path: Path, driver: DriverDefinition, settings: Settings): DriverUse {
+  const given: Record<string, unknown> = settings;
+  const keys = Object.keys(driver.serviceKeys).filter((key) => given[key] !== undefined);
+  const options = Object.fromEntries(keys.map((key) => [key, given[key] as Json]));
+  driver.check?.(options, (inner, message) => checker.fault([...path, ...inner], message));
+  const port = settings.port ?? driver.defaults.port;
+  const fixed = Object.fromEntries(
+    driver.fixedKeys.map((key) => [key, key === 'port' ? port : (options[key] ?? null)]),
+  );
+  return { name: driver.name, port, options, fixed };
+}
+
+interface Reading {
+  checker: Checker;
+  content: ServiceFiles;
+  /** Copies what a command names, and gives it as it has to read. */
+  command(text: string, at: Path): string;
+}
+
+export function readPeering(
+  name: string,
+  settings: Settings,
+  isDriven: boolean,
+  reading: Reading,
+): Peering | undefined {
+  const { checker, content } = reading;
+  const path = ['services', name];
+  const { watch, plugin, one_at_a_time: isOneAtATime = false } = settings;
+  if (!isDriven && !settings.hooks && !plugin && !watch) return undefined;
+  const hooks: Peering['hooks'] = {};
+  for (const hook of HOOK_NAMES) {
+    const [text, at] = [settings.hooks?.[hook], [...path, 'hooks', hook]];
+    if (!text) continue;
+    if (watch && !WATCHER_HOOKS.includes(hook)) {
+      checker.keyFault(at, `a watcher has no ${hook} hook`, `Its hooks are ${WATCHER_HOOKS.join(', ')}.`);
+    }
+    hooks[hook] = reading.command(text, at);
+  }
+  return {
+    group: watch ?? name,
+    isWatcher: watch !== undefined,
+    hooks,
+    plugin: plugin && content.addPlugin(plugin, [...path, 'plugin']),
+    isOneAtATime,
+  };
+}
+
+/** What can be checked only once every service and node is known. */
+export function checkGroups(checker: Checker, services: Service[], nodes: NodeSpec[]): void {
+  const byName = new Map(services.map((service) => [service.name, service]));
+  const remote = new Set(nodes.flatMap(({ name, provider }) => (provider === 'local' ? [] : name)));
+  for (const { name, peering, nodes } of services) {
+    if (!peering) continue;
+    const path = ['services', name];
+    const watched = byName.get(peering.group);
+    if (watched && !isPeerGroup(watched)) {
+      const hint = 'A peer group has hooks, a plugin or a driver, and no watch of its own.';
+      checker.fault([...path, 'watch'], `"${peering.group}" is not a peer group, so it cannot be watched`, hint);
+    }
+    if (!peering.isWatcher && nodes.length > MOST_PEERS) {
+      checker.keyFault(path, `service "${name}" is past the limit of 2,000 members for a peer group`);
+    }
+    const away = nodes.find((node) => remote.has(node));
+    if (away === undefined) continue;
+    const message = `service "${name}" needs the cluster store, which node "${away}" cannot reach`;
+    checker.fault([...path, 'role'], message, 'The store is a SQLite file, so groups and watchers run on local nodes.');
+  }
+}

@@ -1,0 +1,132 @@
+import { groupBy } from '../base/group.ts';
+import type { Departure } from '../membership/records.ts';
+import type { Roster } from '../membership/roster.ts';
+import { E, WJ } from '../membership/table.ts';
+import { isPeerGroup, type Service } from '../plan/model.ts';
+import type { Fate } from './nodes.ts';
+import { agentOf } from './observed.ts';
+import { type MemberRecord, memberKey, type Records } from './records.ts';
+import type { Situation } from './steps.ts';
+
+/** Where a member stands with its peer group. One that has no group is `outside`. */
+export type Standing = 'outside' | 'seated' | Departure;
+
+export interface Leaver {
+  member: MemberRecord;
+  /** Something waits for its place. */
+  isEarly: boolean;
+  isLost: boolean;
+  /** It can leave its peer group in good order, as another member will take its data. */
+  hasHeir: boolean;
+}
+
+/** It has had members, and the cluster store does not show them. */
+export const isGroupLost = (records: Records, service: string, roster: Roster | undefined): boolean =>
+  records.groups.get(service)?.isFounded === true && !roster?.change;
+
+/** Which members go, and how. */
+export class Departures {
+  private readonly situation: Situation;
+  private readonly fates: Map<string, Fate>;
+  private readonly planned: Map<string, Service>;
+  private readonly members: Map<string, MemberRecord[]>;
+  private readonly standings = new Map<string, Standing>();
+  private readonly leavers = new Map<string, Leaver[]>();
+  private readonly leaving = new Set<MemberRecord>();
+
+  constructor(situation: Situation, fates: Map<string, Fate>) {
+    const { plan, records, observed } = situation;
+    this.situation = situation;
+    this.fates = fates;
+    this.planned = new Map(plan.services.map((service) => [service.name, service]));
+    this.members = groupBy(records.members.values(), ({ service }) => service);
+    for (const { roster, departed } of observed.groups.values()) {
+      for (const { id, state } of roster?.seats ?? []) {
+        if (state !== WJ) this.standings.set(id, state === E ? 'failed' : 'seated');
+      }
+      for (const [id, how] of departed) this.standings.set(id, how);
+    }
+    const mustGoEarly = this.earlyRule();
+    for (const [service, members] of this.members) this.findLeavers(service, members, mustGoEarly);
+  }
+
+  get isEmpty(): boolean {
+    return this.leaving.size === 0;
+  }
+
+  membersOf(service: string): MemberRecord[] {
+    return this.members.get(service) ?? [];
+  }
+
+  of(service: string): Leaver[] {
+    return this.leavers.get(service) ?? [];
+  }
+
+  /** The member that is there and stays. */
+  stayerOn(service: string, node: string): MemberRecord | undefined {
+    const member = this.situation.records.members.get(memberKey(service, node));
+    return member && !this.leaving.has(member) ? member : undefined;
+  }
+
+  standingOf(member: MemberRecord): Standing {
+    const { records, observed } = this.situation;
+    const { id, service, node, setup } = member;
+    if (!isPeerGroup(setup)) return 'outside';
+    if (agentOf(observed.nodes.get(node))?.peers.get(service)?.isFenced) return 'failed';
+    // Unknown is not absent.
+    const isUnknown = isGroupLost(records, service, observed.groups.get(service)?.roster);
+    return this.standings.get(id) ?? (isUnknown && !this.situation.goal.adopt.has(service) ? 'seated' : 'outside');
+  }
+
+  hasDeparted(member: MemberRecord): boolean {
+    const standing = this.standingOf(member);
+    return standing === 'left' || standing === 'failed';
+  }
+
+  private findLeavers(service: string, members: MemberRecord[], mustGoEarly: (member: MemberRecord) => boolean): void {
+    const planned = this.planned.get(service);
+    const wanted = new Set(planned?.nodes);
+    const going = members.filter(
+      (member) =>
+        !wanted.has(member.node) ||
+        member.phase === 'removing' ||
+        this.fates.get(member.node)?.ending ||
+        this.hasDeparted(member),
+    );
+    for (const member of going) this.leaving.add(member);
+    // One that is out of its group never comes back. If the plan has a member there, that is a new one.
+    const early = new Set(going.filter((member) => wanted.has(member.node) || mustGoEarly(member)));
+    const isGroup = planned !== undefined && isPeerGroup(planned);
+    const heirs = {
+      early: isGroup && members.some((member) => !early.has(member) && this.standingOf(member) === 'seated'),
+      late: isGroup && wanted.size > 0,
+    };
+    const leavers = going.map((member): Leaver => {
+      const [isEarly, { isLost }] = [early.has(member), this.fates.get(member.node) as Fate];
+      const hasHeir = !isLost && member.phase !== 'removing' && heirs[isEarly ? 'early' : 'late'];
+      return { member, isEarly, isLost, hasHeir };
+    });
+    this.leavers.set(service, leavers);
+  }
+
+  /**
+   * A leaver must go early if something else waits for its place: its machine is being replaced, or
+   * its service has left the plan and a newcomer on that node may want its port.
+   */
+  private earlyRule(): (member: MemberRecord) => boolean {
+    const { fates, planned, situation } = this;
+    const growing = new Set<string>();
+    for (const { name, nodes } of planned.values()) {
+      for (const node of nodes) if (!situation.records.members.has(memberKey(name, node))) growing.add(node);
+    }
+    const wantedPlaces = new Set(
+      [...fates.values()].flatMap(({ spec, isSettled }) => (isSettled ? [] : (spec?.place ?? []))),
+    );
+    return (member) => {
+      const { spec, record, ending, isLost } = fates.get(member.node) as Fate;
+      if (isLost || member.phase === 'removing') return true;
+      if (ending) return spec !== undefined || wantedPlaces.has(record?.spec.place ?? '');
+      return !planned.has(member.service) && growing.has(member.node);
+    };
+  }
+}

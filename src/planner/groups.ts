@@ -1,0 +1,103 @@
+// The steps that move members into and out of peer groups. The members' agents run the protocol:
+// these steps say who is to come or go, and wait.
+
+import { MusterError } from '../base/errors.ts';
+import { listSome } from '../base/suggest.ts';
+import type { Roster } from '../membership/roster.ts';
+import { isContrary, isSettled } from '../membership/steering.ts';
+import { E, WJ } from '../membership/table.ts';
+import { isPeerGroup, type Service } from '../plan/model.ts';
+import { type Departures, isGroupLost } from './departures.ts';
+import type { MemberRecord, Records } from './records.ts';
+import { blocked, gate, makeStep, type RegroupWork, type Situation, type Step, stepId } from './steps.ts';
+
+const nodesOf = (members: MemberRecord[]) => members.map(({ node }) => node);
+
+/** In the order: those whose place is needed leave, newcomers join, and the other leavers leave. */
+export function groupSteps(situation: Situation, departures: Departures, service: Service): Step[] {
+  const { name } = service;
+  if (!isPeerGroup(service)) return [];
+  const seen = situation.observed.groups.get(name);
+  const isAdopting = situation.goal.adopt.has(name) && !seen?.roster?.seats.some(({ state }) => state !== WJ);
+  const error = seen?.error ?? (isAdopting ? undefined : lostGroup(situation.records, name, seen?.roster));
+  if (error) return [blocked(stepId.join(name), name, error, [])];
+
+  const leavers = departures.of(name);
+  const seated = leavers.filter(({ member }) => departures.standingOf(member) === 'seated');
+  // The whole group is being given up. Whoever is left would only be made to move data about.
+  if (seated.some(({ isEarly, hasHeir, isLost }) => !isEarly && !hasHeir && !isLost)) return [];
+  const handing = (isEarly: boolean) =>
+    seated.flatMap((leaver) => (leaver.hasHeir && leaver.isEarly === isEarly ? leaver.member : []));
+  const [early, late] = [handing(true), handing(false)];
+  const staying = new Map(service.nodes.map((node) => [node, departures.stayerOn(name, node)]));
+  const joiners = [...staying].flatMap(([node, member]) =>
+    member && departures.standingOf(member) === 'seated' ? [] : node,
+  );
+  const wanted = new Set([...staying.values()].flatMap((member) => member?.id ?? []));
+  const work = (more: Partial<RegroupWork>): RegroupWork => {
+    return { kind: 'regroup', service, wanted, joiners: [], leavers: new Set(), isAdopting: false, ...more };
+  };
+  const leaving = (id: string, members: MemberRecord[], holds: string[], after: string[]) => {
+    const detail = `${listSome(nodesOf(members))} (data moves to the others first)`;
+    const leavers = new Set(members.map((member) => member.id));
+    return makeStep({ id, action: 'leave', service: name, detail, work: work({ leavers }), holds, after });
+  };
+
+  const steps: Step[] = [];
+  const holds = [gate.service(name)];
+  const afterMembers = [gate.members(name), gate.weakened(name), gate.leavingEarly(name)];
+  if (early.length > 0) {
+    // It cannot wait for the service's other steps, as some of those wait for the places that it frees.
+    const lost = leavers.flatMap(({ member, isLost }) => (isLost ? stepId.remove(name, member.node) : []));
+    const present = nodesOf(departures.membersOf(name)).flatMap((node) => [gate.machine(node), gate.agent(node)]);
+    steps.push(leaving(stepId.leaveEarly(name), early, holds, [...lost, ...present]));
+  }
+  const why = reasonToSettle(situation, departures, name, wanted);
+  if (joiners.length > 0 || why) {
+    const action = joiners.length === 0 ? 'settle' : isAdopting ? 'adopt' : 'join';
+    const detail = [listSome(joiners), why && `(${why})`].filter(Boolean).join(' ');
+    const fields = { action, service: name, detail, holds, after: afterMembers };
+    steps.push(makeStep({ id: stepId.join(name), ...fields, work: work({ joiners, isAdopting }) }));
+  }
+  if (late.length > 0) steps.push(leaving(stepId.leave(name), late, holds, [...afterMembers, stepId.join(name)]));
+  return steps;
+}
+
+/** An empty store never means a new cluster: its members would join as strangers, with their data unaccounted for. */
+export function lostGroup(records: Records, name: string, roster: Roster | undefined): MusterError | undefined {
+  if (!isGroupLost(records, name, roster)) return undefined;
+  const hint = `Restore it or, if no change was under way, record the members anew: muster apply --adopt ${name}`;
+  return new MusterError('refused', `the cluster store has lost the group "${name}"`, hint);
+}
+
+function reasonToSettle(situation: Situation, departures: Departures, name: string, wanted: ReadonlySet<string>) {
+  const roster = situation.observed.groups.get(name)?.roster;
+  if (!roster) return undefined;
+  if (isContrary(roster, wanted)) return 'the change under way is reverted';
+  const reachable = new Set(departures.membersOf(name).map(({ id }) => id));
+  for (const { member, isLost } of departures.of(name)) if (isLost) reachable.delete(member.id);
+  const lost = roster.seats
+    .filter(({ id, state }) => state !== E && !reachable.has(id))
+    .map(({ record }) => record.node);
+  if (lost.length > 0) return `to be marked failed: ${listSome(lost)}`;
+  if (isSettled(roster)) return undefined;
+  return roster.state === 'stable' ? 'a hook has yet to succeed' : `the group is at "${roster.state}"`;
+}
+
+/** Forgets the groups that the plan no longer has, once their members have let go of them. */
+export function disbandSteps({ plan, records }: Situation): Step[] {
+  const planned = new Set(plan.services.filter(isPeerGroup).map(({ name }) => name));
+  const attached = [...records.members.values()].filter(({ setup }) => setup.peering);
+  return [...records.groups.keys()]
+    .filter((name) => !planned.has(name))
+    .map((service) => {
+      const members = attached.filter(({ setup }) => setup.peering?.group === service);
+      const after = members.flatMap((each) => [
+        stepId.remove(each.service, each.node),
+        stepId.member(each.service, each.node),
+      ]);
+      const work = { kind: 'disband', service } as const;
+      const detail = 'its keys leave the cluster store';
+      return makeStep({ id: stepId.disband(service), action: 'disband', service, detail, work, after });
+    });
+}
