@@ -1,0 +1,61 @@
+import * as z from 'zod/mini';
+import { filled, mapOf, matching, optional, text } from '../../plan/fields.ts';
+import type { DriverDefinition } from '../interface.ts';
+
+const megabytes = z.pipe(
+  matching(/^[1-9]\d{0,6} ?([MG]B?)?$/i, 'a size such as 512MB or 2GB'),
+  z.transform((size) => Number.parseInt(size, 10) * (/g/i.test(size) ? 1024 : 1)),
+);
+
+const serviceKeys = {
+  memory: optional(megabytes, 'The memory for items on each member, such as 512MB or 2GB. Default 64MB.'),
+  hash: optional(
+    z.enum(['md5', 'fnv1a_64'], { error: 'must be md5 or fnv1a_64' }),
+    'How clients hash keys. Default md5.',
+  ),
+  user: optional(filled, 'Whom the server runs as, if the agent is root. Default nobody.'),
+  bin_dir: optional(filled, 'The folder that holds memcached. Default: found on the PATH.'),
+  settings: optional(mapOf(text), "Further options, by memcached's long names. A switch is true or false."),
+};
+
+export type Options = z.output<z.ZodMiniObject<typeof serviceKeys>>;
+
+const NEEDED_TO_MOVE = 'keys could not be moved';
+const REFUSED_SETTINGS = {
+  port: 'use the key "port"',
+  user: 'use the key "user"',
+  'memory-limit': 'use the key "memory"',
+  listen: "the server listens on its node's address",
+  'unix-socket': "the server listens on its node's address",
+  'udp-port': 'UDP stays off',
+  daemon: 'the agent supervises the server',
+  'disable-cas': NEEDED_TO_MOVE,
+  'disable-dumping': NEEDED_TO_MOVE,
+  'enable-sasl': NEEDED_TO_MOVE,
+  'enable-ssl': NEEDED_TO_MOVE,
+  'auth-file': NEEDED_TO_MOVE,
+  protocol: NEEDED_TO_MOVE,
+};
+
+function faultOf(name: string, value: string): string | undefined {
+  if (!/^[a-z][a-z_-]+$/.test(name)) return `"${name}" must be a long option without its dashes, such as conn-limit`;
+  // memcached takes the start of an option's name for the whole.
+  const refused = Object.entries(REFUSED_SETTINGS).find(([option]) => option.startsWith(name));
+  if (refused) return `"${name}" cannot be set: ${refused[1]}`;
+  const stopsCrawler = 'extended'.startsWith(name) && /\bno_(lru_crawler|modern)\b/.exec(value);
+  return stopsCrawler ? `"${stopsCrawler[0]}" cannot be set: ${NEEDED_TO_MOVE}` : undefined;
+}
+
+export const memcached: DriverDefinition<typeof serviceKeys> = {
+  name: 'memcached',
+  defaults: { port: 11211 },
+  serviceKeys,
+  fixedKeys: ['hash'],
+  check({ settings = {} }, fault) {
+    for (const [name, value] of Object.entries(settings)) {
+      const message = faultOf(name, value);
+      if (message) fault(['settings', name], message);
+    }
+  },
+  create: async (context) => new (await import('./driver.ts')).MemcachedDriver(context),
+};

@@ -1,0 +1,58 @@
+// The list of a server's keys may be larger than the agent's memory, and must be read to its end before the server
+// is asked anything else. So it goes to disk, in parts that are taken up one at a time.
+
+import { appendFile, mkdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { groupBy } from '../../base/group.ts';
+import { type Client, isReachable, type Listed } from './client.ts';
+import { readIfThere } from './files.ts';
+import { fnv } from './ketama.ts';
+
+const KEYS_A_PART = 10_000;
+const MOST_KEYS_HELD = 20_000;
+
+export const partsFor = (server: Client): number => Math.floor(server.stats.items / KEYS_A_PART) + 1;
+
+export interface ListingOptions {
+  server: Client;
+  folder: string;
+  /** Given the same number, a key is always in the same part. */
+  parts: number;
+  wanted(key: string): boolean;
+  log(line: string): void;
+}
+
+async function spool({ server, folder, parts, wanted, log }: ListingOptions): Promise<void> {
+  const held: Listed[] = [];
+  let unreachable = 0;
+  const partOf = ({ key }: Listed) => fnv(key) % parts;
+  const flush = async () => {
+    for (const [part, entries] of groupBy(held.splice(0), partOf)) {
+      await appendFile(join(folder, String(part)), `${JSON.stringify(entries)}\n`);
+    }
+  };
+  await server.list((listed) => {
+    if (!wanted(listed.key)) return undefined;
+    if (isReachable(listed.key)) held.push(listed);
+    else unreachable++;
+    return held.length < MOST_KEYS_HELD ? undefined : flush();
+  });
+  await flush();
+  if (unreachable > 0) log(`passed over ${unreachable} keys of more than 186 bytes with a space, line end or NUL`);
+}
+
+/** Gives every part in turn, even an empty one. */
+export async function* listInParts(options: ListingOptions): AsyncGenerator<[number, Listed[]]> {
+  const { folder, parts } = options;
+  await rm(folder, { recursive: true, force: true });
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  try {
+    await spool(options);
+    for (let part = 0; part < parts; part++) {
+      const lines = (await readIfThere(join(folder, String(part))))?.trimEnd().split('\n') ?? [];
+      yield [part, lines.flatMap((line): Listed[] => JSON.parse(line))];
+    }
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
