@@ -7,12 +7,15 @@ const megabytes = z.pipe(
   z.transform((size) => Number.parseInt(size, 10) * (/g/i.test(size) ? 1024 : 1)),
 );
 
+/** Spelling out the default must not count as a change of this fixed key. */
+const keyHash = z.pipe(
+  z.enum(['md5', 'fnv1a_64'], { error: 'must be md5 or fnv1a_64' }),
+  z.transform((name) => (name === 'md5' ? undefined : name)),
+);
+
 const serviceKeys = {
   memory: optional(megabytes, 'The memory for items on each member, such as 512MB or 2GB. Default 64MB.'),
-  hash: optional(
-    z.enum(['md5', 'fnv1a_64'], { error: 'must be md5 or fnv1a_64' }),
-    'How clients hash keys. Default md5.',
-  ),
+  hash: optional(keyHash, 'How clients hash keys. Default md5.'),
   user: optional(filled, 'Whom the server runs as, if the agent is root. Default nobody.'),
   bin_dir: optional(filled, 'The folder that holds memcached. Default: found on the PATH.'),
   settings: optional(mapOf(text), "Further options, by memcached's long names. A switch is true or false."),
@@ -50,7 +53,7 @@ export const memcached: DriverDefinition<typeof serviceKeys> = {
   name: 'memcached',
   defaults: { port: 11211 },
   serviceKeys,
-  fixedKeys: ['hash'],
+  fixedKeys: ['port', 'hash'],
   check({ settings = {} }, fault) {
     for (const [name, value] of Object.entries(settings)) {
       const message = faultOf(name, value);
