@@ -9,6 +9,7 @@ export default defineConfig({
     maxWorkers: 2,
     projects: [
       project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 120_000),
+      project('search', ['test/search/**/*.test.ts'], 3_600_000),
       project('local', ['test/local/**/*.test.ts'], 120_000),
       project('lab', ['test/lab/**/*.test.ts'], 180_000),
       project('cassandra', ['test/cassandra/**/*.test.ts'], 1_800_000),

@@ -1,3 +1,4 @@
 import type { DriverDefinition } from './interface.ts';
+import { memcached } from './memcached/index.ts';
 
-export const drivers: DriverDefinition[] = [];
+export const drivers: DriverDefinition[] = [memcached];
