@@ -1,17 +1,22 @@
-import { readFileSync } from 'node:fs';
-import { createServer, get } from 'node:http';
+import { existsSync, readFileSync } from 'node:fs';
+import { createServer, request as forward } from 'node:http';
 
 const { MUSTER_ADDRESS, PORT } = process.env;
-const readBackends = () => JSON.parse(readFileSync('backends.json', 'utf8'));
-let backends = readBackends();
 let turn = 0;
 
-process.on('SIGHUP', () => {
-  backends = readBackends();
-});
+/** The stable hook keeps this file up to date. */
+const readMembers = () => (existsSync('view.json') ? JSON.parse(readFileSync('view.json', 'utf8')).members : []);
 
 createServer((request, response) => {
-  const host = backends[turn++ % backends.length];
-  if (!host) return response.writeHead(503).end();
-  get({ host, port: PORT, path: request.url }, (answer) => answer.pipe(response)).on('error', () => response.destroy());
+  if (request.url === '/health') return response.end();
+  const members = readMembers();
+  if (members.length === 0) return response.writeHead(503).end();
+  const target = {
+    host: members[turn++ % members.length].address,
+    port: PORT,
+    method: request.method,
+    path: request.url,
+  };
+  const relay = (answer) => answer.pipe(response.writeHead(answer.statusCode));
+  request.pipe(forward(target, relay).on('error', () => response.destroy()));
 }).listen(PORT, MUSTER_ADDRESS);

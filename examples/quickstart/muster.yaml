@@ -1,30 +1,41 @@
 # yaml-language-server: $schema=../../schema/muster.schema.json
-# Web servers behind a load balancer, on local machines. It needs nothing but Node.
+# A small sharded store behind a load balancer, on local machines. It needs nothing but Node.
 name: quickstart
 
 vars:
-  size: 2
+  size: 3
 
 pools:
-  app:
+  shard:
     provider: local
     count: ${vars.size}
   edge:
     provider: local
 
 services:
-  web:
-    role: app
+  # A peer group: its plugin moves keys whenever members come or go.
+  store:
+    role: shard
+    datastore: true
     env: { PORT: 8080 }
-    run: node ./web.mjs
+    files: [./placement.mjs]
+    run: node ./server.mjs
     ready: node ./probe.mjs
+    plugin: ./plugin.ts
     timeout: 30s
 
+  # A watcher: it is told of each layout, and is no member.
   balancer:
     role: edge
+    watch: store
     env: { PORT: 8080 }
-    templates: { backends.json: ./backends.liquid }
     run: node ./balancer.mjs
-    reload: kill -HUP "$MUSTER_PID"
     ready: node ./probe.mjs
+    hooks:
+      stable: cp "$MUSTER_VIEW" view.new && mv view.new view.json
     timeout: 30s
+
+  seed:
+    role: edge
+    env: { URL: "http://${balancer.addresses}:8080" }
+    once: node ./seed.mjs
