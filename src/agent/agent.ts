@@ -80,7 +80,7 @@ export class Agent {
       processes: [...this.members].map(([service, supervisor]) => [service, supervisor.state]),
       peers: [...this.parts].map(([service, { peer, stored }]) => [
         service,
-        { ...peer?.state, isFenced: stored.isFenced },
+        { ...peer?.state, fencedId: stored.isFenced ? stored.attachment.self.id : undefined },
       ]),
     };
   }

@@ -46,7 +46,7 @@ export class AgentPeer {
     this.loop = this.keep(this.stopping.signal).catch(() => {});
   }
 
-  get state(): Omit<PeerState, 'isFenced'> {
+  get state(): PeerState {
     const { due, report, fault } = this.participant ?? {};
     return { due, report, place: this.watcher?.place, fault: (due === undefined && this.fault) || fault };
   }

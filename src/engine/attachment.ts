@@ -62,8 +62,8 @@ export async function follow(member: ActiveMember, { group, isWatcher }: Peering
   const { record } = member;
   const { roster } = isWatcher ? await observeGroup(ledger, fleet, group) : {};
   const attempt = async () => {
-    const { due, report, place = -1, fault, isFenced } = (await lookAtAgent(member)) ?? {};
-    if (isFenced) throw new MusterError('failed', 'it was marked failed');
+    const { due, report, place = -1, fault, fencedId } = (await lookAtAgent(member)) ?? {};
+    if (fencedId) throw new MusterError('failed', 'it was marked failed');
     if (fault) throw memberFailure(record, fault, []);
     const isBusy = isWatcher ? roster && place < placeOf(roster) : due === 'startup' || due === 'stable';
     if (due !== undefined && !isBusy) return;

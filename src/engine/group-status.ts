@@ -43,12 +43,12 @@ export function peerCondition(
   alone: Condition,
 ): { membership?: MemberState; condition: Condition } {
   if (!member?.setup.peering) return { condition: alone };
-  const { fault, isFenced } = peerOf(situation, member) ?? {};
+  const { fault, fencedId } = peerOf(situation, member) ?? {};
   const { roster, departed } = (isPeerGroup(member.setup) && situation.observed.groups.get(member.service)) || {};
   const seat = roster && seatOf(roster, member.id);
   const membership = seat?.state;
   const because = (...condition: Condition) => ({ membership, condition });
-  if (isFenced || membership === E || departed?.get(member.id) === 'failed') {
+  if (fencedId || membership === E || departed?.get(member.id) === 'failed') {
     return because('down', 'it was marked failed');
   }
   if (fault) return because('down', fault.split('\n')[0]);

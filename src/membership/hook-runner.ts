@@ -7,7 +7,7 @@ import type { Report } from './records.ts';
 import type { HookName } from './table.ts';
 
 const FIRST_BACKOFF_MS = 100;
-const LONGEST_BACKOFF_MS = 10_000;
+const LONGEST_BACKOFF_MS = 5000;
 /** A hook that ends sooner than this is never reported, and so costs no write. */
 const SLOW_MS = 1000;
 /** How long a hook has to heed its signal. Code in this process cannot be made to. */
@@ -127,7 +127,7 @@ export class HookRunner {
   }
 
   private async attempt(hook: Hook, call: Call, effort: Effort, stopping: AbortController): Promise<void> {
-    const { clock, self, log, redact = String } = this.options;
+    const { clock, self, log, timeoutMs, redact = String } = this.options;
     const shorten = (text: string) => redact(text).slice(0, LONGEST_REPORTED_LINE);
     let output: string[] = [];
     let facts = this.facts;
@@ -149,7 +149,9 @@ export class HookRunner {
       this.succeed(call);
     } catch (error) {
       Object.assign(effort, { failures: effort.failures + 1, error: shorten(messageOf(error)), output });
-      effort.retryAtMs = clock.now() + backoffMs(effort.failures, FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS);
+      // Whoever waits for the hook does so for its timeout, and must see a try in that time.
+      const longestMs = Math.min(LONGEST_BACKOFF_MS, Math.max(FIRST_BACKOFF_MS, timeoutMs));
+      effort.retryAtMs = clock.now() + backoffMs(effort.failures, FIRST_BACKOFF_MS, longestMs);
       log('warn', `${call.hook} failed: ${redact(messageOf(error))}`);
     }
   }

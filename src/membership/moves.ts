@@ -100,12 +100,24 @@ function settlingMove(roster: Roster, seat: Seat, mind: Mind): Move | undefined 
 const factsOf = ({ record }: Seat, { facts }: Mind) => facts && { facts: { ...record.facts, ...facts } };
 
 function changingMove(roster: Roster, seat: Seat, mind: Mind): Move {
+  const stranded = strandedLeavers(roster);
+  if (stranded.length > 0) {
+    const reversal = { kind: 'join', mode: 'reversal', batch: stranded, nowMs: mind.nowMs } as const;
+    return stranded[0] === seat ? write(begin(roster, reversal, [seat])) : WAIT;
+  }
   const transition = roster.phase?.transitions[seat.state];
   if (transition) return transitionMove(roster, seat, mind, transition);
   const failed = roster.seats.find(({ state, isInBatch }) => isInBatch && state === E);
   if (!failed || roster.state !== 'finished leaving' || survivorOf(roster) !== seat) return WAIT;
   const call = callOf('cleanup', roster.change?.id, () => describe(roster), memberOf(roster, failed));
   return toRun(mind, call) ?? write(remove(roster, failed, 'failed'));
+}
+
+/** Leavers whose heirs have all failed. They have what is left of the data, so they stay after all. */
+function strandedLeavers({ change, seats }: Roster): Seat[] {
+  const live = seats.filter(isLive);
+  const isWithoutHeir = change?.kind === 'leave' && change.mode !== 'instant' && live.every((seat) => seat.isInBatch);
+  return isWithoutHeir && live.some(({ record }) => record.leave !== 'even if last') ? live : [];
 }
 
 function transitionMove(roster: Roster, seat: Seat, mind: Mind, { hook, next }: Transition): Move {

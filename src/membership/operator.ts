@@ -35,7 +35,7 @@ export async function markFailed(place: Place, name: string, options: Marking): 
   const seat = findSeat(roster, place.name, name);
   const { id, node } = seat.record;
   if (isLastHolder(roster, seat) && !options.acceptDataLoss) {
-    const message = `${node} is the last member of "${place.name}" that stays, and the data would go with it`;
+    const message = `${node} is the last member of "${place.name}", and the data would go with it`;
     throw new MusterError('refused', message, `If that is what you want, add --accept-data-loss=${place.name}`);
   }
   const isServing = seat.state !== E && !isSilent(roster, seat);

@@ -105,11 +105,11 @@ export class Participant {
         if (roster) {
           await this.notice(roster);
           const move = await role.next(store, roster, this.hooks);
+          [this.fault, this.due] = [undefined, move.kind === 'run' ? move.call.hook : null];
           if (move.kind === 'end') return await this.end(roster, move.how, signal);
           if (role.isListed) {
             beating ??= this.heartbeat.keep(store, prefix + keys.beat(self.id), signal).catch((e) => failed.abort(e));
           }
-          [this.fault, this.due] = [undefined, move.kind === 'run' ? move.call.hook : null];
           this.options.onLook?.();
           pauseMs = await this.make(move, store, feed, roster);
         }

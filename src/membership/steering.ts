@@ -5,7 +5,7 @@ import type { Transaction } from '../store/interface.ts';
 import { hasSilentMember } from './moves.ts';
 import type { Identity } from './records.ts';
 import { isLive, type Roster, type Seat, seatOf } from './roster.ts';
-import { E, J, JA, LEAVERS, N, WITHOUT_NEW_LAYOUT, WJ } from './table.ts';
+import { E, J, JA, N, WITHOUT_NEW_LAYOUT, WJ } from './table.ts';
 import { holdupsOf } from './view.ts';
 import { begin, enrol, fail, remove, sweep } from './writes.ts';
 
@@ -94,9 +94,9 @@ export function expel(roster: Roster, id: string, nowMs: number): Steer {
 
 /** Whether the group's data would go with this member. */
 export function isLastHolder({ seats, change }: Roster, seat: Seat): boolean {
-  const isNewcomer = (seat.state === J || seat.state === JA) && change?.mode === 'ordinary';
-  const others = seats.filter((each) => each !== seat && isLive(each));
-  return isLive(seat) && !isNewcomer && others.every(({ state }) => LEAVERS.includes(state));
+  const isNewcomer = ({ state }: Seat) => (state === J || state === JA) && change?.mode === 'ordinary';
+  const holders = seats.filter((each) => isLive(each) && !isNewcomer(each));
+  return holders.length === 1 && holders[0] === seat;
 }
 
 /** Makes members `normal` without a hook. However many they are, they appear all at once. */

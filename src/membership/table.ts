@@ -100,6 +100,5 @@ export const PHASES: Record<'join' | 'leave', Phase[]> = {
 export const TAKEN_IN_TURN: HookName[] = ['joining', 'leaving'];
 
 export const JOINERS: MemberState[] = [J, JA, JC];
-export const LEAVERS: MemberState[] = [L, LA, LC, F];
 /** No data moves while any member is in one of these. */
 export const WITHOUT_NEW_LAYOUT: MemberState[] = [J, JA, NA, L, LA];

@@ -72,7 +72,7 @@ export class Departures {
     const { records, observed } = this.situation;
     const { id, service, node, setup } = member;
     if (!isPeerGroup(setup)) return 'outside';
-    if (agentOf(observed.nodes.get(node))?.peers.get(service)?.isFenced) return 'failed';
+    if (agentOf(observed.nodes.get(node))?.peers.get(service)?.fencedId === id) return 'failed';
     // Unknown is not absent.
     const isUnknown = isGroupLost(records, service, observed.groups.get(service)?.roster);
     return this.standings.get(id) ?? (isUnknown && !this.situation.goal.adopt.has(service) ? 'seated' : 'outside');

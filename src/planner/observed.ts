@@ -24,7 +24,8 @@ export interface PeerState {
   place?: number;
   /** Why it cannot take part. */
   fault?: string;
-  isFenced: boolean;
+  /** The member that was stopped because it was marked failed. Its successor may be here by now. */
+  fencedId?: string;
 }
 
 export interface AgentState {

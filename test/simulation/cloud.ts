@@ -1,4 +1,4 @@
-import { Unreachable } from '../../src/base/errors.ts';
+import { MusterError, Unreachable } from '../../src/base/errors.ts';
 
 const WARM_UP_MS = 400;
 
@@ -27,6 +27,14 @@ export class Cloud {
 
   machineNamed(name) {
     return [...this.machines.values()].find((machine) => machine.name === name);
+  }
+
+  has(machine) {
+    return [...this.machines.values()].includes(machine);
+  }
+
+  lose(name) {
+    this.machines.delete([...this.machines].find(([, machine]) => machine.name === name)[0]);
   }
 
   membersOf(service) {
@@ -78,10 +86,11 @@ export class Cloud {
         return { pid: process?.pid ?? null, uptimeMs, restarts: 0, crashes: 0 };
       };
       const assigned = [...members].filter(([, member]) => member.version);
+      const attached = [...members].filter(([, member]) => member.part);
       return {
         pid: 1,
         isCurrent: true,
-        peers: new Map(),
+        peers: new Map(attached.map(([service, member]) => [service, this.peers.stateOf(member)])),
         processes: new Map(assigned.map(([service, member]) => [service, stateOf(member)])),
       };
     };
@@ -94,7 +103,9 @@ export class Cloud {
         reach();
         return hasAgent ? { state: 'up', agent: machine.agent === 'running' ? agent() : 'stopped' } : { state: 'up' };
       },
-      installAgent: () => act(() => void Object.assign(machine, { agent: 'running' })),
+      installAgent: () => act(() => this.peers.resume(Object.assign(machine, { agent: 'running' }))),
+      attach: ({ service }, part) => act(() => agent() && this.peers.attach(machine, members.get(service), part)),
+      detach: ({ service }) => act(() => agent() && this.peers.detach(members.get(service) ?? {})),
       removeAgent: () => act(() => void Object.assign(machine, { agent: 'none' })),
       stage: ({ service }, files, obsolete) =>
         act(() => {
@@ -114,6 +125,7 @@ export class Cloud {
         act(() => {
           agent();
           const member = members.get(service);
+          if (member.isFenced) throw new MusterError('failed', 'it was marked failed');
           if (member.process && member.version === `${id} ${generation}`) return;
           member.version = `${id} ${generation}`;
           const config = new Map(member.files);

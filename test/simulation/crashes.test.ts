@@ -35,7 +35,7 @@ const SCENARIOS = {
       cloud.machineNamed('app-1').members.get('web').process = undefined;
       cloud.machineNamed('db-1').members.get('db').isBooted = false;
       cloud.machineNamed('edge-1').agent = 'stopped';
-      cloud.machines.delete([...cloud.machines].find(([, { name }]) => name === 'app-3')[0]);
+      cloud.lose('app-3');
     },
     verb: 'repair',
     launches: 1,
@@ -67,7 +67,7 @@ async function crashAndResume(scenario, crashAt, plant) {
     await simulation.run('destroy');
   }
   await expectNothingLeft(simulation);
-  await simulation.store.close();
+  await simulation.close();
   return hasCrashed;
 }
 

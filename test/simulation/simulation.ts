@@ -1,9 +1,11 @@
+import { markMemberFailed } from '../../src/engine/group-verbs.ts';
 import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../../src/engine/intents.ts';
 import { Ledger } from '../../src/engine/ledger.ts';
 import { look, operate } from '../../src/engine/operation.ts';
 import { SqliteStore } from '../../src/store/sqlite.ts';
 import { SimulatedClock, seededRandom } from './clock.ts';
 import { Cloud } from './cloud.ts';
+import { connectionTo, Peers } from './peers.ts';
 
 const NAME = 'shop';
 const never = new Promise(() => {});
@@ -24,7 +26,7 @@ export const intents = {
   destroy: () => toDestroy,
 };
 
-/** The real engine, planner and SQLite store, on a simulated clock and cloud. A seed replays it exactly. */
+/** The real engine, planner, membership loop and SQLite store, on a simulated clock and cloud. A seed replays it exactly. */
 export class Simulation {
   clock = new SimulatedClock();
   cloud = new Cloud(this.clock);
@@ -36,8 +38,18 @@ export class Simulation {
   /** `plant` may wrap the `store` and the `provider`, to put a bug into them. */
   static async start(seed, plant = {}) {
     const simulation = new Simulation();
-    const store = await SqliteStore.open(':memory:', simulation.clock);
-    return Object.assign(simulation, { random: seededRandom(seed), plant, store });
+    const { clock, cloud } = simulation;
+    const [store, clusterStore] = [
+      await SqliteStore.open(':memory:', clock),
+      await SqliteStore.open(':memory:', clock),
+    ];
+    const random = seededRandom(seed);
+    cloud.peers = new Peers(cloud, clusterStore, random);
+    return Object.assign(simulation, { random, plant, store, clusterStore });
+  }
+
+  async close() {
+    await Promise.all([this.store.close(), this.clusterStore.close()]);
   }
 
   ledger() {
@@ -60,6 +72,10 @@ export class Simulation {
 
   resolve(service, outcome) {
     return this.inProcess(undefined, (world, ledger) => resolveOnce(world, ledger, service, outcome));
+  }
+
+  markFailed(service, node) {
+    return this.inProcess(undefined, (world, ledger) => markMemberFailed(world, ledger, service, node, {}));
   }
 
   async inProcess(crashAt, work) {
@@ -94,6 +110,16 @@ export class Simulation {
       actor: { pid, startTicks: '', scope: '', user: 'operator', host: 'laptop' },
       hasDied: (actor) => actor.pid < pid,
       provider: async () => plant.provider?.(provider, this) ?? provider,
+      clusterStore: {
+        address: 'cluster',
+        exists: () => true,
+        connect: async () =>
+          connectionTo(
+            this.clusterStore,
+            (act) => effect(act, 2),
+            () => isDead,
+          ),
+      },
     };
     const mortal = {
       get: (key) => store.get(key),

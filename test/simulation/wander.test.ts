@@ -7,7 +7,7 @@ const { SEED, SEEDS = 150 } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, seed) => seed);
 
 const DAMAGE = [
-  (machine, cloud) => cloud.machines.delete([...cloud.machines].find(([, each]) => each === machine)[0]),
+  (machine, cloud) => cloud.lose(machine.name),
   (machine) => Object.assign(machine, { agent: 'stopped' }),
   (machine) => Object.assign(machine, { isCutOff: true }),
   ({ members }) => Object.assign([...members.values()].at(-1) ?? {}, { process: undefined }),
@@ -44,5 +44,5 @@ test.each(seeds)('seed %i: edits, damage and crashes in any order end as the las
   await simulation.run('destroy');
   await expectNothingLeft(simulation);
   expect(breaches).toEqual([]);
-  await simulation.store.close();
+  await simulation.close();
 });

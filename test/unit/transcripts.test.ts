@@ -7,6 +7,7 @@
 //   > edit OLD => NEW    changes the text of the plan; \n is a line end
 //   > file PATH TEXT     writes a file beside the plan
 //   > lose NODE | cut NODE | kill-agent NODE | kill SERVICE NODE | spoil SERVICE NODE
+//   > break NODE HOOK | mark-failed SERVICE NODE
 
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -68,7 +69,9 @@ async function play(planText, commands) {
       text = text.replace(old, () => changed);
     },
     file: (path, ...words) => Object.assign(files, { [path]: words.join(' ') }),
-    lose: (node) => cloud.machines.delete([...cloud.machines].find(([, { name }]) => name === node)[0]),
+    lose: (node) => cloud.lose(node),
+    break: (...words) => cloud.peers.broken.add(words.join(' ')),
+    'mark-failed': (service, node) => simulation.markFailed(service, node),
     cut: (node) => Object.assign(cloud.machineNamed(node), { isCutOff: true }),
     'kill-agent': (node) => Object.assign(cloud.machineNamed(node), { agent: 'stopped' }),
     kill: (service, node) => Object.assign(member(service, node), { process: undefined }),
