@@ -1,5 +1,8 @@
 import { parseArgs } from 'node:util';
 import { boot } from './boot/index.ts';
+import { form } from './groups/form.ts';
+import { grow } from './groups/grow.ts';
+import { idle } from './groups/idle.ts';
 import { help } from './help.ts';
 import { plan } from './plan.ts';
 import { measure } from './support/measure.ts';
@@ -9,6 +12,9 @@ import { TOOLS } from './support/tools.ts';
 const BENCHMARKS = {
   help,
   plan,
+  grow,
+  form,
+  idle,
   'boot-12': boot({ tierSizes: [4, 4, 4], rounds: 7 }),
   'boot-100': boot({ tierSizes: [34, 33, 33], rounds: 3 }),
   // The key exchange that pyinfra ends up with, for everyone.
@@ -46,6 +52,6 @@ const { names, tools, rounds } = readArguments();
 console.log(describeSetting(tools));
 for (const name of names) {
   const benchmark = { ...BENCHMARKS[name], ...(rounds && { rounds }) };
-  const timesMs = await measure(benchmark, tools);
-  if (timesMs.size > 0) console.log(`\n${report(name, benchmark, timesMs)}`);
+  const results = await measure(benchmark, tools);
+  if (results.size > 0) console.log(`\n${report(name, benchmark, results)}`);
 }

@@ -9,29 +9,33 @@ const SHOWN_OUTPUT_LENGTH = 4000;
 
 /**
  * Runs a benchmark's contenders in turn, round by round, so that a change in the machine's load falls on all alike.
- * Returns each contender's times in milliseconds.
+ * Returns each contender's times in milliseconds, and its other figures, by their names.
  *
  * A benchmark is `{ title, rounds, contenders, ratios, setUp?, tearDown? }`, and a contender is `{ name, tool, run }`.
  * `run` gets `{ folder, isWarmUp, execute, fixture }` and returns the time that counts: `folder` is fresh,
  * `execute(argv)` times a whole process in it, and `fixture` is what `setUp` returned.
+ * A contender with `figures` returns a map from their names, and its own if it is timed too, to their values.
  */
 export async function measure(benchmark, tools) {
   const contenders = benchmark.contenders.filter(({ tool }) => tools.includes(tool));
-  const timesMs = new Map(contenders.map(({ name }) => [name, []]));
-  if (contenders.length === 0) return timesMs;
+  const results = new Map();
+  if (contenders.length === 0) return results;
 
   const fixture = await benchmark.setUp?.();
   try {
     for (const contender of contenders) await runOnce(contender, { fixture, isWarmUp: true });
     for (let round = 0; round < benchmark.rounds; round += 1) {
       for (const contender of contenders) {
-        timesMs.get(contender.name).push(await runOnce(contender, { fixture, isWarmUp: false }));
+        const result = await runOnce(contender, { fixture, isWarmUp: false });
+        for (const [name, value] of Object.entries(contender.figures ? result : { [contender.name]: result })) {
+          results.set(name, [...(results.get(name) ?? []), value]);
+        }
       }
     }
   } finally {
     await benchmark.tearDown?.(fixture);
   }
-  return timesMs;
+  return results;
 }
 
 async function runOnce(contender, context) {

@@ -19,22 +19,27 @@ function versionOf(tool) {
   return `${stdout}${stderr}`.match(/\d+\.\d[\w.]*/)?.[0] ?? 'unknown';
 }
 
-/** A contender may have a `targetMs` for its median. A ratio is `{ of, to, target? }`, between two medians. */
-export function report(name, { title, rounds, contenders, ratios }, timesMs) {
-  const timeRows = contenders
-    .filter((contender) => timesMs.has(contender.name))
-    .map(({ name, targetMs }) => {
-      const times = timesMs.get(name);
-      const range = `(${duration(Math.min(...times))} - ${duration(Math.max(...times))})`;
-      return [name, duration(median(times)), range, ...verdict(targetMs, median(times), duration)];
+/**
+ * A contender may have a `targetMs` for its median, and `figures`, each `{ name, unit, target? }`.
+ * A ratio is `{ of, to, target? }`, between two medians.
+ */
+export function report(name, { title, rounds, contenders, ratios }, results) {
+  const rows = contenders
+    .flatMap(({ name, targetMs, figures = [] }) => [{ name, target: targetMs }, ...figures])
+    .filter((figure) => results.has(figure.name))
+    .map(({ name, unit, target }) => {
+      const values = results.get(name);
+      const format = unit ? (value) => `${Number(value.toPrecision(3))} ${unit}` : duration;
+      const range = `(${format(Math.min(...values))} - ${format(Math.max(...values))})`;
+      return [name, format(median(values)), range, ...verdict(target, median(values), format)];
     });
   const ratioRows = ratios
-    .filter(({ of, to }) => timesMs.has(of) && timesMs.has(to))
+    .filter(({ of, to }) => results.has(of) && results.has(to))
     .map(({ of, to, target }) => {
-      const ratio = median(timesMs.get(of)) / median(timesMs.get(to));
+      const ratio = median(results.get(of)) / median(results.get(to));
       return [`${of} / ${to}`, `${ratio.toFixed(2)} x`, '', ...verdict(target, ratio, (limit) => `${limit} x`)];
     });
-  return `${name}: ${title}\n${table([['', `median of ${rounds}`, '(min - max)', 'target'], ...timeRows, ...ratioRows])}`;
+  return `${name}: ${title}\n${table([['', `median of ${rounds}`, '(min - max)', 'target'], ...rows, ...ratioRows])}`;
 }
 
 function verdict(target, value, format) {

@@ -40,7 +40,7 @@ test('init writes a plan that an ordinary user can apply, and overwrites nothing
   expect(shop.processes()).toEqual([]);
 });
 
-test('npm start runs the quickstart, and the commands that it prints scale and destroy it', async () => {
+test('npm start runs the quickstart, and its keys survive the commands that it prints', async () => {
   const shop = project({});
   const run = async (command) => {
     const result = await start(['sh', '-c', command], { cwd: ROOT, env: shop.env }).ended;
@@ -49,8 +49,20 @@ test('npm start runs the quickstart, and the commands that it prints scale and d
   };
   const printed = await run('npm start');
   const advice = (label) => new RegExp(`${label} +(.*)`).exec(printed)[1];
-  await run(advice('Scale it'));
-  await expect.poll(() => answerOf(/\/\/(.*):/.exec(advice('Try it'))[1])).toBe('Hello from app-5\n');
+  const url = /http\S+/.exec(advice('Count keys'))[0];
+  for (const [label, shards] of [
+    ['Grow it', 5],
+    ['Shrink it', 2],
+  ]) {
+    await run(advice(label));
+    expect(await run(advice('Count keys'))).toMatch(
+      new RegExp(`^(shard-\\d  [1-9]\\d+ keys\\n){${shards}}in all   500 keys`),
+    );
+    for (let number = 1; number <= 500; number++) {
+      expect(await (await fetch(`${url}keys/key-${number}`)).text()).toBe(`value ${number}\n`);
+    }
+  }
+  expect(await run(advice('Read one'))).toBe('value 7\n');
   await run(advice('Look at it'));
   await run(advice('Destroy it'));
   expect(shop.processes()).toEqual([]);
@@ -141,7 +153,7 @@ test.each([
 });
 
 test('the library does what the command does, and its types hold for a strict caller', async () => {
-  const program = `import { deployment, list, MusterError, type Event } from 'muster';
+  const program = `import { deployment, group, list, MusterError, Peer, type Event, type Plugin } from 'muster';
 const shop = deployment({ vars: { size: 2 } });
 const events: Event['type'][] = [];
 const refusal = await shop.apply({ confirm: () => false }).catch((error) => error instanceof MusterError && error.code);
@@ -149,6 +161,12 @@ const { steps } = await shop.apply({ onEvent: (event) => events.push(event.type)
 const seen: unknown[] = [refusal, steps, events.at(-1), (await shop.status()).healthy, (await shop.plan()).steps, (await list()).length];
 for await (const { line } of shop.logs({ node: 'app-2' })) seen.push(line);
 await shop.destroy();
+const where = { store: 'groups.db', clusterKey: 'shop', group: 'ring' };
+const plugin: Plugin = { stable: ({ view }) => seen.push(view.members[0]?.state) };
+const peer = new Peer({ ...where, plugin, id: 'a', address: '10.0.0.1', batchMs: 0 });
+await peer.join();
+await peer.leave({ acceptDataLoss: true });
+seen.push((await group(where).members()).state);
 console.log(JSON.stringify([...seen, Object.keys(await import('muster'))]));`;
   const shop = project({
     'muster.yaml': localPlan({ app: '${vars.size}' }, { web: { role: 'app', boot: 'echo $MUSTER_NODE' } }),
@@ -159,7 +177,7 @@ console.log(JSON.stringify([...seen, Object.keys(await import('muster'))]));`;
   const run = (...words) => start(words, { cwd: shop.folder, env: shop.env }).ended;
   const compiled = await run(join(ROOT, 'node_modules/.bin/tsc'), '--strict', '--module', 'nodenext', 'main.mts');
   expect(compiled).toMatchObject({ code: 0, stdout: '' });
-  const exported = ['MusterError', 'deployment', 'init', 'list'];
+  const exported = ['MusterError', 'Peer', 'deployment', 'group', 'init', 'list'];
   expect(JSON.parse((await run('node', 'main.mjs')).stdout)).toEqual([
     'refused',
     4,
@@ -168,6 +186,8 @@ console.log(JSON.stringify([...seen, Object.keys(await import('muster'))]));`;
     [],
     1,
     'app-2',
+    'normal',
+    'empty',
     exported,
   ]);
 });

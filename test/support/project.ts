@@ -79,6 +79,8 @@ export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {
       self.write(text.replace(old, () => changed));
     },
     start: (...words) => start([...prefix, MUSTER, ...words], { cwd: folder, env: self.env }),
+    /** Starts another program, which ends with the test. */
+    spawn: (...words) => start(words, { cwd: folder, env: self.env }),
     run: (...words) => self.start(...words).ended,
     /** Runs a command that has to exit with that code, and gives all that it printed. */
     async exits(code, ...words) {
