@@ -100,7 +100,9 @@ class MemberStep {
   /** Marks all that is about to change as not done. Whatever the plan says after a crash, it is then done again. */
   private async recordIntent(): Promise<void> {
     const { record } = this.member;
-    const done: MemberRecord['done'] = { ...record.done, templates: this.inputs.work.templates };
+    const done: MemberRecord['done'] = { ...record.done };
+    // A leaver's process is never told of new templates, and would have to be if the plan wanted it back.
+    if (!this.work.isLeaver) done.templates = this.inputs.work.templates;
     if (this.has('boot')) done.boot = undefined;
     if (this.has('start') || this.has('stop')) done.run = undefined;
     if (this.has('reload')) done.templates = undefined;

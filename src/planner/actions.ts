@@ -25,6 +25,7 @@ export interface Decision {
   actions: Action[];
   reason: string;
   isRestart: boolean;
+  isLeaver?: boolean;
   /** Set when the actions are a remedy for it, rather than a change. */
   ailment?: Ailment;
 }
@@ -84,7 +85,12 @@ export function decide(facts: MemberFacts): Decision {
 /** A leaver is not in the plan, yet its hooks are: a fix to one must reach the member that is stuck in it. */
 export function decideForLeaver(facts: MemberFacts): Decision {
   const isDue = facts.record?.done.hooks !== facts.inputs?.work.hooks || facts.isDetached;
-  return { actions: isDue ? ['files', 'attach'] : [], reason: 'it leaves with the latest hooks', isRestart: false };
+  return {
+    actions: isDue ? ['files', 'attach'] : [],
+    reason: 'it leaves with the latest hooks',
+    isRestart: false,
+    isLeaver: true,
+  };
 }
 
 function changedInputs({ record, inputs }: MemberFacts): (keyof InputDigests)[] {

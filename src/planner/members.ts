@@ -157,7 +157,7 @@ export class MemberPlanner {
   }
 }
 
-function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }: Decision): Step {
+function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, ailment }: Decision): Step {
   const { service, node, record, inputs, isRestartAsked, runsOnce } = facts;
   const { name, peering } = service;
   const words = actions.flatMap((action) => {
@@ -187,7 +187,7 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, ailment }:
     node,
     detail: [words.join(', '), reason && `(${reason})`].filter(Boolean).join(' '),
     tentative: record !== undefined && !known,
-    work: { kind: 'member', service, node, actions, inputs: known, isRestart, ailment },
+    work: { kind: 'member', service, node, actions, inputs: known, isRestart, isLeaver, ailment },
     holds: [gate.service(name), gate.members(name), ...once.holds, ...(isLettingGo ? [gate.occupied(node)] : [])],
     after: [
       ...once.after,

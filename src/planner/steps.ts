@@ -26,6 +26,8 @@ export interface MemberWork {
   inputs?: MemberInputs;
   /** The process is to start anew even if nothing about it changed. */
   isRestart: boolean;
+  /** It only gets the hooks with which to leave. */
+  isLeaver?: boolean;
   /** What the step treats. If it fails, the next remedy is tried. */
   ailment?: Ailment;
 }

@@ -20,6 +20,7 @@ export function evaluatePlugin(code: string, file: string): Plugin {
     __fileurl: pathToFileURL(file).href,
   };
   compileFunction(code, Object.keys(scope), { filename: file })(...Object.values(scope));
+  if (Object.keys(module.exports).length === 0) throw new MusterError('invalid', 'the plugin exports nothing');
   return checkPlugin(module.exports.default ?? module.exports);
 }
 

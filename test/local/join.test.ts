@@ -185,6 +185,7 @@ test.each([
   [['--batch', 'soon'], '--batch must be a duration'],
   [['--plugins', 'nowhere'], 'the plugin folder nowhere does not exist'],
   [['--plugins', '.'], 'holds no .ts or .js plugin'],
+  [['--plugins', 'empty'], 'empty/ring.js: the plugin exports nothing'],
   [['--plugins', 'broken'], 'broken/ring.ts:2:1: '],
   [
     ['--store', 'plugins/ring.ts'],
@@ -192,7 +193,7 @@ test.each([
   ],
 ])('with %j it says: %s', async (flags, message) => {
   const shop = site();
-  shop.write({ 'broken/ring.ts': 'export default {\n' });
+  shop.write({ 'broken/ring.ts': 'export default {\n', 'empty/ring.js': '' });
   expect(await shop.join('a', ...flags).ended).toMatchObject({ code: 1, stderr: expect.stringContaining(message) });
 });
 
