@@ -1,0 +1,57 @@
+import { systemClock } from '../../base/clock.ts';
+import { recall, remember } from './member.ts';
+import { neighboursIn } from './seeds.ts';
+import { infoAtRest, resume, stayOut } from './standing.ts';
+import { clearStorage } from './storage.ts';
+import type { Task } from './task.ts';
+
+/** A server whose streaming failed runs on, so that has to be asked about. */
+const FAILURE_CHECK_MS = 30_000;
+
+export async function join(task: Task): Promise<void> {
+  const { member, hook } = task;
+  if (recall(member)?.phase === 'unsure') {
+    const info = await infoAtRest(task);
+    await (info.ownsTokens ? resume(task, info) : stayOut(task));
+  }
+  if (recall(member)?.phase !== 'in') await bootstrap(task);
+  await task.untilServing();
+  const { hostId } = await task.info();
+  await task.until(async () => {
+    const own = (await task.nodetool.ring()).find((node) => node.hostId === hostId);
+    return own?.isUp && own.state === 'normal' ? undefined : 'this node to be normal in the ring';
+  });
+  remember(member, { phase: 'in', hostId, ...neighboursIn(hook.view, member.self.id) });
+  hook.publish({ hostId });
+}
+
+async function bootstrap(task: Task): Promise<void> {
+  const { member, hook } = task;
+  const before = recall(member);
+  const neighbours = neighboursIn(hook.view, member.self.id);
+  if (before?.phase !== 'joining') {
+    // A try that was cut off may have recorded that the node is out, and not yet have stopped its server.
+    if (member.server.state.pid !== null) await task.restart();
+    const aside = await clearStorage(member);
+    if (aside) hook.log(`moved data that the ring no longer counts on to ${aside}`);
+  }
+  remember(member, { phase: 'joining', hostId: undefined, ...neighbours });
+  const isUnderWay = before?.phase === 'joining' && member.server.state.pid !== null;
+  const hasLostSource = String(before?.failed) !== String(neighbours.failed);
+  if (!isUnderWay || (hasLostSource && !(await task.isServing()))) await task.restart();
+  await untilBootstrapped(task);
+}
+
+async function untilBootstrapped(task: Task): Promise<void> {
+  let checkedMs = systemClock.now();
+  await task.until(async () => {
+    if (await task.isServing()) return undefined;
+    if (systemClock.now() - checkedMs < FAILURE_CHECK_MS) return 'Cassandra to join the ring';
+    const { hasBootstrapFailed } = await task.info();
+    checkedMs = systemClock.now();
+    if (!hasBootstrapFailed) return 'Cassandra to join the ring';
+    const failure = await task.failure('the bootstrap failed to stream its data, and starts again');
+    await task.restart();
+    throw failure;
+  });
+}

@@ -1,0 +1,51 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { quoteAll } from '../../transports/quote.ts';
+import type { Launch } from '../interface.ts';
+import { cassandraYaml, logbackXml, rackProperties } from './config.ts';
+import { checkJava, findInstallation } from './installation.ts';
+import { JMX_USER, nodetoolArgv, serverArgv } from './jvm.ts';
+import { configFile, type Member, type Memory, recall, sharesMachine, storageOf, writeWhole } from './member.ts';
+import { freeLoopbackPort, isListening } from './network.ts';
+import { chooseSeeds, withoutSelf } from './seeds.ts';
+import { hasData, refuseOtherServer } from './storage.ts';
+
+/** The driver runs it, and so can an operator. It names the server that was last started. */
+export const nodetoolScript = (member: Member): string => join(member.folder, 'nodetool');
+
+export async function launch(member: Member): Promise<Launch | undefined> {
+  const installation = findInstallation(member);
+  await checkJava(member);
+  const memory = recall(member);
+  if (!memory || memory.phase === 'out') return undefined;
+  await refuseUnsafeStart(member, memory);
+  await writeConfiguration(member, memory);
+  const jmxPort = sharesMachine(member) ? await freeLoopbackPort() : (member.options.jmx_port ?? 7199);
+  const nodetool = quoteAll(nodetoolArgv(member, installation, jmxPort));
+  writeWhole(nodetoolScript(member), `#!/bin/sh\nexec ${nodetool} "$@"\n`, 0o700);
+  return { argv: serverArgv(member, installation, memory, jmxPort) };
+}
+
+async function refuseUnsafeStart(member: Member, { phase, peers, failed }: Memory): Promise<void> {
+  await refuseOtherServer(member);
+  if (phase !== 'joining' && !hasData(member))
+    throw new Error(`this member's data is gone from ${storageOf(member)}: bring it back, or mark the member failed`);
+  if (phase !== 'joining' || failed.length === 0) return;
+  // A bootstrap that passes over failed members passes over any that is down, and would leave its rows behind.
+  const answers = await Promise.all(peers.map((address) => isListening(address, member.port)));
+  const down = peers.filter((_, index) => !answers[index]);
+  if (down.length > 0) throw new Error(`cannot bootstrap while ${down.join(', ')} is down and not marked failed`);
+}
+
+async function writeConfiguration(member: Member, memory: Memory): Promise<void> {
+  const { options, self } = member;
+  const seeds = chooseSeeds(self.address, memory, await withoutSelf(options.remote_seeds ?? [], self.address));
+  const write = (name: string, text: string) => writeWhole(configFile(member, name), text);
+  write('cassandra.yaml', cassandraYaml(member, seeds));
+  write('cassandra-rackdc.properties', rackProperties(member, memory.rack));
+  write('logback.xml', logbackXml('INFO'));
+  write('logback-nodetool.xml', logbackXml('ERROR'));
+  if (!existsSync(configFile(member, 'jmx.password')))
+    write('jmx.password', `${JMX_USER} ${randomBytes(24).toString('hex')}\n`);
+}

@@ -1,0 +1,55 @@
+import { execFile } from 'node:child_process';
+import { formatDuration } from '../../base/clock.ts';
+import { nodetoolScript } from './launch.ts';
+import type { Member } from './member.ts';
+import { parseInfo, parseKeyspaces, parseRemoval, parseStatus } from './reports.ts';
+
+const QUESTION_TIMEOUT_MS = 120_000;
+/** How long to wait on a long task before looking at how it is going. */
+const ATTEND_MS = 60_000;
+const MOST_OUTPUT_BYTES = 16 * 1024 * 1024;
+
+class TimedOut extends Error {}
+
+/** Talks to the member's own server. Each call starts a JVM, which takes a second or two. */
+export class Nodetool {
+  private readonly member: Member;
+  private readonly signal: AbortSignal;
+
+  constructor(member: Member, signal: AbortSignal) {
+    this.member = member;
+    this.signal = signal;
+  }
+
+  info = async () => parseInfo(await this.run(['info'], QUESTION_TIMEOUT_MS));
+  ring = async () => parseStatus(await this.run(['status'], QUESTION_TIMEOUT_MS));
+  keyspaces = async () => parseKeyspaces(await this.run(['describecluster'], QUESTION_TIMEOUT_MS));
+  removal = async () => parseRemoval(await this.run(['removenode', 'status'], QUESTION_TIMEOUT_MS));
+
+  /** Begins a task that the server carries on by itself, and stays for a while to hear of its failure or end. */
+  async begin(words: string[]): Promise<void> {
+    await this.run(words, ATTEND_MS).catch((error) => {
+      if (!(error instanceof TimedOut)) throw error;
+    });
+  }
+
+  /** Without a timeout, only the hook's signal ends it. */
+  run(words: string[], timeout = 0): Promise<string> {
+    const { member, signal } = this;
+    const limits = { signal, timeout, killSignal: 'SIGKILL', maxBuffer: MOST_OUTPUT_BYTES } as const;
+    const command = `"nodetool ${words.join(' ')}"`;
+    return new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const argv = [nodetoolScript(member), ...words];
+      const child = execFile('/bin/sh', argv, { ...limits, env: member.env }, (error, stdout, stderr) => {
+        if (!error) return resolve(stdout);
+        if (signal.aborted) return reject(signal.reason);
+        if (error.killed) return reject(new TimedOut(`${command} gave no answer in ${formatDuration(timeout)}`));
+        // The message comes first, and its stack trace says nothing more.
+        const said = `${stdout}${stderr}`.split('-- StackTrace --')[0]?.trim() || error.message;
+        reject(new Error(`${command} failed (${error.signal ?? `code ${error.code}`}): ${said}`));
+      });
+      child.stdin?.end();
+    });
+  }
+}

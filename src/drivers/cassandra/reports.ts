@@ -1,0 +1,86 @@
+// Reads what nodetool prints. Text that cannot be read is an error, and never an empty ring.
+
+import { canonical } from './network.ts';
+
+export interface RingNode {
+  address: string;
+  /** Unknown for a moment while gossip brings news of the node. */
+  hostId: string | undefined;
+  site: string;
+  isUp: boolean;
+  state: 'normal' | 'leaving' | 'joining' | 'moving';
+}
+
+export interface Info {
+  hostId: string;
+  isGossiping: boolean;
+  /** Its bootstrap has ended, and no decommission has given its tokens away since. */
+  ownsTokens: boolean;
+  hasBootstrapFailed: boolean;
+  isDecommissioning: boolean;
+  hasDecommissionFailed: boolean;
+}
+
+export interface Keyspace {
+  name: string;
+  /** By data centre. SimpleStrategy has the one key `replication_factor`. */
+  factors: Map<string, number>;
+}
+
+const STATES = { N: 'normal', L: 'leaving', J: 'joining', M: 'moving' } as const;
+const HOST_ID = /\b[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\b/;
+
+const unreadable = (command: string, text: string) => new Error(`cannot read what "nodetool ${command}" said: ${text}`);
+
+export function parseStatus(text: string): RingNode[] {
+  const nodes: RingNode[] = [];
+  let site = '';
+  for (const line of text.split('\n')) {
+    site = /^Datacenter: (.*)/.exec(line)?.[1] ?? site;
+    const [, liveness, state, address] = /^([UD?])([NLJM]) +(\S+)/.exec(line) ?? [];
+    if (!address) continue;
+    const hostId = HOST_ID.exec(line)?.[0];
+    const isUp = liveness === 'U';
+    nodes.push({ address: canonical(address), hostId, site, isUp, state: STATES[state as keyof typeof STATES] });
+  }
+  if (nodes.length === 0) throw unreadable('status', text);
+  return nodes;
+}
+
+export function parseInfo(text: string): Info {
+  const field = (name: string) => {
+    const value = new RegExp(`^${name} *: (\\S+)`, 'm').exec(text)?.[1];
+    if (value === undefined) throw unreadable('info', text);
+    return value;
+  };
+  return {
+    hostId: field('ID'),
+    isGossiping: field('Gossip active') === 'true',
+    ownsTokens: field('Bootstrap state') === 'COMPLETED',
+    hasBootstrapFailed: field('Bootstrap failed') === 'true',
+    isDecommissioning: field('Decommissioning') === 'true',
+    hasDecommissionFailed: field('Decommission failed') === 'true',
+  };
+}
+
+export function parseKeyspaces(text: string): Keyspace[] {
+  const lines = [...text.matchAll(/^\t(\w+) -> Replication class: \S+ \{(.*)\}$/gm)];
+  if (lines.length === 0) throw unreadable('describecluster', text);
+  return lines.map(([, name = '', options = '']) => {
+    // With transient replicas a factor reads "3/1", of which the first number counts them all.
+    const pairs = [...options.matchAll(/(?:^|, )([^=]+)=(\d+)/g)];
+    return { name, factors: new Map(pairs.map(([, site = '', factor]) => [site, Number(factor)])) };
+  });
+}
+
+/** The addresses for which this node's removal of another waits. Undefined if it is removing none. */
+export function parseRemoval(text: string): string[] | undefined {
+  if (text.includes('No token removals in process')) return undefined;
+  const awaited = /replication confirmation from \[(.*)\]/.exec(text)?.[1];
+  if (awaited === undefined) throw unreadable('removenode status', text);
+  // Java prints an address as NAME/IP, where the name may be empty.
+  return awaited
+    .split(',')
+    .filter(Boolean)
+    .map((each) => canonical(each.replace(/^.*\//, '')));
+}
