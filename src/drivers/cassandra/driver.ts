@@ -1,4 +1,5 @@
-import type { Driver } from '../interface.ts';
+import { within } from '../../base/within.ts';
+import type { Driver, DriverHookContext, Server } from '../interface.ts';
 import { join } from './join.ts';
 import { launch } from './launch.ts';
 import { leave } from './leave.ts';
@@ -9,15 +10,35 @@ import { keepCurrent } from './standing.ts';
 import { Task } from './task.ts';
 import { tidy } from './tidy.ts';
 
-export const createDriver = (member: Member): Driver => ({
-  oneAtATime: true,
-  launch: () => launch(member),
-  probe: (signal) => probe(member, signal),
-  startup: (hook) => keepCurrent(new Task(member, hook)),
-  changing: (hook) => keepCurrent(new Task(member, hook)),
-  joining: (hook) => join(new Task(member, hook)),
-  configReady: (hook) => tidy(new Task(member, hook)),
-  stable: (hook) => keepCurrent(new Task(member, hook)),
-  leaving: (hook) => leave(new Task(member, hook)),
-  cleanup: (hook) => remove(new Task(member, hook), hook.failed),
-});
+export function createDriver(context: Member): Driver {
+  let restarted: Promise<unknown> = Promise.resolve();
+  const server: Server = {
+    get state() {
+      return context.server.state;
+    },
+    output: () => context.server.output(),
+    restart() {
+      const restart = context.server.restart();
+      restarted = restart.catch(() => {});
+      return restart;
+    },
+  };
+  const member = { ...context, server };
+  const run = async (hook: DriverHookContext, work: (task: Task) => Promise<void>) => {
+    // A hook that was aborted may have left a restart behind, and what a stopping server says is out of date.
+    await within(restarted, Number.POSITIVE_INFINITY, 'the agent', hook.signal);
+    await work(new Task(member, hook));
+  };
+  return {
+    oneAtATime: true,
+    launch: () => launch(member),
+    probe: (signal) => probe(member, signal),
+    startup: (hook) => run(hook, keepCurrent),
+    changing: (hook) => run(hook, keepCurrent),
+    joining: (hook) => run(hook, join),
+    configReady: (hook) => run(hook, tidy),
+    stable: (hook) => run(hook, keepCurrent),
+    leaving: (hook) => run(hook, leave),
+    cleanup: (hook) => run(hook, (task) => remove(task, hook.failed)),
+  };
+}

@@ -47,9 +47,10 @@ async function untilBootstrapped(task: Task): Promise<void> {
   await task.until(async () => {
     if (await task.isServing()) return undefined;
     if (systemClock.now() - checkedMs < FAILURE_CHECK_MS) return 'Cassandra to join the ring';
-    const { hasBootstrapFailed } = await task.info();
+    // nodetool is refused until the bootstrap has ended, one way or the other.
+    const info = await task.nodetool.info().catch(() => undefined);
     checkedMs = systemClock.now();
-    if (!hasBootstrapFailed) return 'Cassandra to join the ring';
+    if (!info?.hasBootstrapFailed) return 'Cassandra to join the ring';
     const failure = await task.failure('the bootstrap failed to stream its data, and starts again');
     await task.restart();
     throw failure;

@@ -1,11 +1,5 @@
 import * as z from 'zod/mini';
-import { count, filled, flag, listOf, mapOf, matching, name, optional } from '../../plan/fields.ts';
-
-const PORT_RULE = 'a port from 1 to 65535';
-const port = z.pipe(
-  z.pipe(matching(/^[1-9]\d*$/, PORT_RULE), z.transform(Number)),
-  z.number().check(z.maximum(65_535, { error: `must be ${PORT_RULE}` })),
-);
+import { count, filled, flag, listOf, mapOf, matching, name, optional, port } from '../../plan/fields.ts';
 
 const seed = matching(
   /^(([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?|[\da-fA-F]*(:[\da-fA-F]*){2,})$/,

@@ -46,7 +46,7 @@ export class Nodetool {
         if (signal.aborted) return reject(signal.reason);
         if (error.killed) return reject(new TimedOut(`${command} gave no answer in ${formatDuration(timeout)}`));
         // The message comes first, and its stack trace says nothing more.
-        const said = `${stdout}${stderr}`.split('-- StackTrace --')[0]?.trim() || error.message;
+        const said = `${stderr}${stdout}`.split(/-- StackTrace --|\n\t/)[0]?.trim() || error.message;
         reject(new Error(`${command} failed (${error.signal ?? `code ${error.code}`}): ${said}`));
       });
       child.stdin?.end();

@@ -1,5 +1,6 @@
 import { systemClock } from '../../base/clock.ts';
-import { indent, messageOf } from '../../base/errors.ts';
+import { messageOf } from '../../base/errors.ts';
+import { within } from '../../base/within.ts';
 import type { DriverHookContext } from '../interface.ts';
 import type { Member } from './member.ts';
 import { Nodetool } from './nodetool.ts';
@@ -8,7 +9,8 @@ import type { Info } from './reports.ts';
 
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 10_000;
-const MOST_OUTPUT_LINES = 15;
+const MOST_OUTPUT_LINES = 8;
+const STILL_STARTING = /Connection refused|not initialized yet/;
 
 /** One try of a hook: what it knows, and its ways of waiting for the server. The hook's signal bounds them all. */
 export class Task {
@@ -24,11 +26,11 @@ export class Task {
     this.restarts = member.server.state.restarts;
   }
 
+  /** A server that bootstraps ignores SIGTERM until it is done, so an aborted hook does not wait for this. */
   async restart(): Promise<void> {
-    this.hook.signal.throwIfAborted();
-    await this.member.server.restart();
-    this.restarts = this.member.server.state.restarts;
-    this.hook.signal.throwIfAborted();
+    const { server } = this.member;
+    await within(server.restart(), Number.POSITIVE_INFINITY, 'the agent', this.hook.signal);
+    this.restarts = server.state.restarts;
   }
 
   /** Looks until `look` no longer names something to wait for. Fails if the server ends meanwhile. */
@@ -68,21 +70,29 @@ export class Task {
         info = await this.nodetool.info();
         return undefined;
       } catch (error) {
-        return `Cassandra to answer: ${messageOf(error).split('\n')[0]}`;
+        const reason = messageOf(error);
+        return STILL_STARTING.test(reason) ? 'Cassandra to start' : `Cassandra to answer: ${reason.split('\n')[0]}`;
       }
     });
     return info as Info;
   }
 
-  /** An error that ends with the server's last lines. */
+  /** Logs the server's last lines, less those that would bury the cause, and gives an error that names it. */
   async failure(message: string): Promise<Error> {
-    const lines = (await this.member.server.output()).filter((line) => !/^\s+(at |\.\.\. \d+ )/.test(line));
-    return new Error([message, ...lines.slice(-MOST_OUTPUT_LINES).map(indent)].join('\n'));
+    const all = (await this.member.server.output()).filter((line) => /^\S/.test(line));
+    const notable = all.filter((line) => !line.startsWith('INFO '));
+    const lines = (notable.length > 0 ? notable : all).slice(-MOST_OUTPUT_LINES);
+    for (const line of lines) this.hook.log(line);
+    const cause = lines.findLast((line) => /^(ERROR |Error|Exception|Caused by)/.test(line));
+    return new Error(cause ? `${message}: ${cause.replace(/^ERROR .*?\] /, '')}` : message);
   }
 
   private async failIfEnded(): Promise<void> {
     this.hook.signal.throwIfAborted();
     const { restarts, lastExit = 'ended' } = this.member.server.state;
-    if (restarts > this.restarts) throw await this.failure(`Cassandra ${lastExit}`);
+    if (restarts <= this.restarts) return;
+    // A server that was not started has said nothing, and its output is that of an earlier one.
+    const message = `Cassandra ${lastExit}`;
+    throw lastExit.startsWith('could not start') ? new Error(message) : await this.failure(message);
   }
 }
