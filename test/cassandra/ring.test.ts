@@ -1,0 +1,82 @@
+import { expect, test } from 'vitest';
+import { PATIENTLY, ring, run } from './support.ts';
+
+test('a ring goes from 2 to 3 to 2 nodes, keeps every row, and brings back none that was deleted', async () => {
+  const db = ring();
+  await db.resize(2);
+  await db.expectRing(['db-1', 'db-2']);
+  const [first, second] = await db.addresses();
+  const rows = await db.fill(first, 'single', 1);
+
+  await db.resize(3);
+  await db.expectRing(['db-1', 'db-2', 'db-3']);
+  const third = (await db.addresses())[2];
+  expect(await db.rows(third, 'single')).toEqual(rows);
+
+  // Once the tombstones are purged, a stale copy on a row's former owner would be all that is left of it.
+  const kept = rows.filter(({ id }) => id % 3 !== 0);
+  const deleted = rows.filter(({ id }) => id % 3 === 0).map(({ id }) => id);
+  await db.cql(third, `DELETE FROM single.rows WHERE id IN (${deleted})`);
+  const deletedSecond = Math.floor(Date.now() / 1000);
+  await db.nodetool('db-3', 'flush');
+  await expect.poll(() => Math.floor(Date.now() / 1000)).toBeGreaterThan(deletedSecond);
+  await db.nodetool('db-3', 'compact', 'single');
+
+  await db.resize(2);
+  await db.expectRing(['db-1', 'db-2']);
+  expect(await db.rows(second, 'single')).toEqual(kept);
+
+  const { pid } = (await db.members('db'))[0];
+  const sockets = (await run('ss', ['-Hltnp'])).stdout.split('\n').filter((line) => line.includes(`pid=${pid},`));
+  const [jmx, ...others] = sockets
+    .map((line) => line.split(/ +/)[3])
+    .sort((a, b) => a.startsWith(first) - b.startsWith(first));
+  expect(others.sort()).toEqual([`${first}:7000`, `${first}:9042`]);
+  expect(jmx).toMatch(/^127\.0\.0\.1:/);
+  await expect(db.nodetool('db-1', '-u', 'nobody', '-pw', 'wrong', '-pwf', '', 'status')).rejects.toThrow(/password/i);
+
+  await db.ok('destroy', '--yes');
+  expect(db.processes()).toEqual([]);
+});
+
+test('a shrink below a replication factor is refused and reversed, and a killed member is shed', async () => {
+  const db = ring();
+  await db.resize(3);
+  const [first] = await db.addresses();
+  const rows = await db.fill(first, 'twice', 2);
+  await db.cql(first, "CREATE KEYSPACE thrice WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 3}");
+  const hostIds = async () => (await db.group()).members.map(({ facts }) => facts.hostId);
+  const before = await hostIds();
+
+  expect(await db.failingToResize(2)).toContain(
+    'keyspace "thrice" has replication factor 3, and 2 nodes would be left',
+  );
+  await db.resize(3);
+  await db.expectRing(['db-1', 'db-2', 'db-3']);
+  expect(await hostIds()).toEqual(before);
+  await db.cql(first, 'DROP KEYSPACE thrice');
+
+  await db.kill('db-2');
+  await db.ok('mark-failed', 'db', 'db-2', '--yes');
+  await db.expectRing(['db-1', 'db-3']);
+  // Alone, so that no read can mend a gap: the removal must have given this node a copy of every row.
+  await db.kill('db-3');
+  await expect.poll(() => db.nodetool('db-1', 'status'), PATIENTLY).toMatch(/^DN /m);
+  expect(await db.rows(first, 'twice')).toEqual(rows);
+});
+
+test('a server that cannot start fails the join with its reason, and mending the plan is enough', async () => {
+  const db = ring();
+  db.edit('    heap: 512M', '    heap: 512M\n    settings: { no_such_setting: 1 }');
+  expect(await db.failingToResize(1)).toMatch(/Cassandra exited with code 3: .*no_such_setting/);
+
+  db.edit('no_such_setting: 1', 'concurrent_reads: 8, hinted_handoff_enabled: false');
+  await db.resize(1);
+  await db.expectRing(['db-1']);
+  const [address] = await db.addresses();
+  const names = "('concurrent_reads', 'hinted_handoff_enabled')";
+  expect(await db.cql(address, `SELECT value FROM system_views.settings WHERE name IN ${names}`)).toEqual([
+    { value: '8' },
+    { value: 'false' },
+  ]);
+});
