@@ -47,6 +47,8 @@ export interface Holdup {
   node: string;
   /** As a plan spells it. Null if the member is only to acknowledge or begin a change. */
   hook: string | null;
+  /** The member has said that the hook is slow or failing. If not, `since` is when the change began. */
+  isReported: boolean;
   since: string;
   heartbeat: GroupMember['heartbeat'];
   /** How many tries of the hook have failed, and why the last one did. */

@@ -2,7 +2,7 @@ import { messageOf } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import { rotate } from './logs.ts';
 import type { AgentPeer } from './peer.ts';
-import { type Assignment, type Attachment, HOOKS_LOG, type Request, type Results } from './protocol.ts';
+import { type Assignment, type Attachment, HOOK_OUTPUT, HOOKS_LOG, type Request, type Results } from './protocol.ts';
 import { loadState, type Stored, type StoredPeer, saveState } from './state.ts';
 import { Supervisor } from './supervisor.ts';
 
@@ -67,7 +67,9 @@ export class Agent {
 
   async rotateLogs(): Promise<void> {
     const runs = [...this.members.values()].map(({ stored }) => stored.assignment.log);
-    const hooks = [...this.parts.values()].map(({ stored }) => `${stored.attachment.privateFolder}/${HOOKS_LOG}`);
+    const hooks = [...this.parts.values()].flatMap(({ stored }) =>
+      [HOOKS_LOG, HOOK_OUTPUT].map((name) => `${stored.attachment.privateFolder}/${name}`),
+    );
     for (const file of ['agent.log', ...runs, ...hooks]) {
       await rotate(file).catch((error) => log(`cannot rotate ${file}: ${error.message}`));
     }

@@ -1,16 +1,15 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { LineReader } from '../base/lines.ts';
 import { Redactor } from '../base/redact.ts';
 import type { Context } from '../membership/hook-runner.ts';
 import type { HookName } from '../membership/table.ts';
 import { endFamily, runRecorded } from './family.ts';
 import { readFrom } from './logs.ts';
-import type { Attachment } from './protocol.ts';
+import { type Attachment, HOOK_OUTPUT } from './protocol.ts';
 
 const POLL_MS = 250;
 const TERM_GRACE_MS = 1000;
-const LARGEST_KEPT_BYTES = 4 * 1024 * 1024;
 
 /** What a plugin's process is told besides the view, in the file that this variable names. */
 export const CALL_VARIABLE = 'MUSTER_HOOK_CALL';
@@ -25,7 +24,7 @@ export class HookPrograms {
     const at = (name: string) => `${attachment.privateFolder}/${name}`;
     this.attachment = attachment;
     this.redactor = new Redactor(attachment.secrets);
-    this.file = { view: at('view.json'), call: at('call.json'), output: at('hook.out'), running: at('hook.running') };
+    this.file = { view: at('view.json'), call: at('call.json'), output: at(HOOK_OUTPUT), running: at('hook.running') };
   }
 
   /** Ends a hook that an earlier agent left running. Two copies must not overlap. */
@@ -72,13 +71,6 @@ export class HookPrograms {
       const chunk = readFrom(output, offset);
       offset = chunk.offset;
       for (const line of reader.read(chunk)) log(line);
-      if (offset < LARGEST_KEPT_BYTES) return;
-      try {
-        truncateSync(output);
-        offset = 0;
-      } catch {
-        // Its folder has gone.
-      }
     };
     writeFileSync(output, '', { mode: 0o600 });
     const record = (identity: unknown) => writeFileSync(running, JSON.stringify({ identity, tag }));

@@ -30,10 +30,12 @@ export function readFrom(file: string, offset: number): Chunk & { offset: number
   try {
     descriptor = openSync(file, 'r');
     const { size } = fstatSync(descriptor);
-    const from = Math.max(offset, size - LARGEST_CHUNK_BYTES);
+    // It may have been emptied since.
+    const start = offset > size ? 0 : offset;
+    const from = Math.max(start, size - LARGEST_CHUNK_BYTES);
     const buffer = Buffer.alloc(Math.max(0, size - from));
     const bytes = buffer.subarray(0, readSync(descriptor, buffer, 0, buffer.length, from));
-    return { bytes, skippedBytes: from - offset, offset: from + bytes.length };
+    return { bytes, skippedBytes: from - start, offset: from + bytes.length };
   } catch {
     return { bytes: Buffer.alloc(0), skippedBytes: 0, offset };
   } finally {

@@ -30,7 +30,10 @@ async function call(file: string, hook: HookName | undefined): Promise<void> {
 
 export async function runPlugin(file = '', hook?: string): Promise<never> {
   // Node exits by itself if the hook waits for something that can never happen. That is no success.
-  process.exitCode = 1;
+  process.once('beforeExit', () => {
+    console.error('the hook waits for a promise that nothing can settle');
+    process.exit(1);
+  });
   try {
     await call(file, hook as HookName | undefined);
     process.exit(0);

@@ -10,6 +10,9 @@ export const FAILURE = 'failure';
 /** In a member's private folder: what its hooks print, and what becomes of its group. */
 export const HOOKS_LOG = 'hooks.log';
 
+/** Beside it: where the hook that is running prints, and any daemon that an earlier one left. */
+export const HOOK_OUTPUT = 'hook.out';
+
 export interface Assignment extends Omit<ProcessSpec, 'generation'> {
   /** The process is restarted when this changes. */
   version: string;

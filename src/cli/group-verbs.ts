@@ -5,7 +5,7 @@ import { group, MusterError } from '../api/index.ts';
 import { type DaemonOptions, runDaemon } from '../api/join.ts';
 import { type Call, type Flags, show, target } from './call.ts';
 import { consent, plain, printError } from './terminal.ts';
-import { groupText } from './views.ts';
+import { groupText, warningText } from './views.ts';
 
 function planless(name: string, { store, clusterKey, site }: Flags): Group | undefined {
   if (store === undefined && clusterKey === undefined && site === undefined) return undefined;
@@ -30,15 +30,19 @@ export const groupVerbs = {
       onProgress: (message: string) => printError(plain(message)),
     };
     const marking = planless(name, flags)?.markFailed(member, options);
-    showGroup(flags, name, await (marking ?? target(flags).markFailed(name, member, options)));
+    const view = await (marking ?? target(flags).markFailed(name, member, options));
+    showGroup(flags, name, view);
+    if (view.members.some(({ state }) => state === 'error')) {
+      printError(warningText(`${member} is marked failed, and is removed once the others can go on`));
+    }
   },
 
   async adopt({ operands: [name = '', ...pairs], flags }: Call) {
     const members = pairs
       .flatMap((pair) => pair.split(','))
       .map((pair) => {
-        const [id = '', address = id, ...rest] = pair.trim().split('=');
-        if (rest.length > 0) throw new MusterError('invalid', `"${pair}" is not ID=ADDRESS`);
+        const [id = '', address, ...rest] = pair.trim().split('=');
+        if (address === undefined || rest.length > 0) throw new MusterError('invalid', `"${pair}" is not ID=ADDRESS`);
         return { id, address };
       });
     const found = planless(name, flags);

@@ -105,7 +105,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('--id <id>', 'names this member, the same at every start')
     .option('--address <address>', 'where its services listen')
     .option('--management-address <address>', 'for plugins (default: the address)')
-    .option('--node <label>', 'how it is shown (default: the host name)')
+    .option('--node <label>', 'how it is shown (default: the id)')
     .option('--remote-site <site>', 'for plugins, and those that watch that site')
     .option('--remote-seeds <addresses>', 'for plugins', collectNames)
     .option('--namespace <netns>', 'the network namespace of its services, for plugins')

@@ -28,12 +28,13 @@ function holdupLines(holdups: Holdup[]): string[] {
   return lines.map((line) => `  ${plain(line)}`);
 }
 
-export function groupText(name: string, { state, members, queued, holdups }: GroupView): string {
+export function groupText(name: string, { state, change, members, queued, holdups }: GroupView): string {
   const rows = [...members, ...queued].map(({ node, id, address, state, heartbeat }) => [
     ...[node, id, address].map(plain),
     paint(state === 'normal' ? 'green' : 'yellow', state),
     paint(heartbeat === 'alive' ? 'green' : 'red', heartbeat),
   ]);
+  if (change === null && rows.length === 0) return `${name}: empty. No group of that name has had a member here.`;
   const summary = [`${name}: ${state}`, ...holdupLines(holdups)].join('\n');
   return rows.length > 0 ? `${titled(['NODE', 'ID', 'ADDRESS', 'STATE', 'HEARTBEAT'], rows)}\n\n${summary}` : summary;
 }

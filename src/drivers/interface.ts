@@ -58,6 +58,8 @@ export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$Z
   serviceKeys: Keys;
   /** Keys that cannot change while the service has members. */
   fixedKeys: string[];
+  /** Its data does not survive a restart. */
+  isVolatile?: boolean;
   /** Reports faults that the keys' schemas do not find, each at a path within the service. */
   check?(options: z.output<z.ZodMiniObject<Keys>>, fault: (path: string[], message: string) => void): void;
   /** Imports the driver's code, which only the agent needs. */

@@ -36,7 +36,8 @@ export async function attach(member: ActiveMember, peering: Peering, inputs: Mem
     secrets: [...ledger.tables.secrets.values()].filter((secret) => texts.some((text) => text.includes(secret))),
   };
   await (await member.host()).attach(record, part, signal);
-  await lookAtAgent(member);
+  const { fault } = (await lookAtAgent(member)) ?? {};
+  if (fault) throw memberFailure(record, fault, []);
 }
 
 async function lookAtAgent(member: ActiveMember): Promise<PeerState | undefined> {
@@ -76,6 +77,6 @@ export async function follow(member: ActiveMember, { group, isWatcher }: Peering
   const when = (error: unknown) => error instanceof Waiting;
   await retry(attempt, { clock: world.clock, signal, ...patience, when, onRetry }).catch((error) => {
     if (!(error instanceof Waiting)) throw error;
-    throw memberFailure(record, `no progress in ${formatDuration(timeoutMs)}: ${error.message}`, error.lines);
+    throw memberFailure(record, `no progress in ${formatDuration(patience.timeoutMs)}: ${error.message}`, error.lines);
   });
 }

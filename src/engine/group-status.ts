@@ -25,15 +25,23 @@ export function groupStatus(situation: Situation, service: string): Pick<Service
   const { roster, error = lostGroup(records, name, roster) } = observed.groups.get(name) ?? {};
   if (error) return { group: { name, state: null, healthy: false, holdups: [], detail: error.message } };
   const state = roster?.state ?? 'empty';
+  const isSound = members.every((member) => !peerOf(situation, member)?.fault);
   if (!peering.isWatcher) {
-    return { group: { name, state, healthy: !roster || isSettled(roster), holdups: roster ? holdupsOf(roster) : [] } };
+    return {
+      group: {
+        name,
+        state,
+        healthy: isSound && (!roster || isSettled(roster)),
+        holdups: roster ? holdupsOf(roster) : [],
+      },
+    };
   }
   // A watcher writes nothing, so only its agent knows.
   const holdups = members.flatMap((member) => {
     const report = peerOf(situation, member)?.report;
     return report ? reportedHoldup(member, report) : [];
   });
-  return { group: { name, state, healthy: holdups.length === 0, holdups } };
+  return { group: { name, state, healthy: isSound && holdups.length === 0, holdups } };
 }
 
 /** A member's condition, given what it is apart from its group. */
@@ -49,12 +57,13 @@ export function peerCondition(
   const membership = seat?.state;
   const because = (...condition: Condition) => ({ membership, condition });
   if (fencedId || membership === E || departed?.get(member.id) === 'failed') {
-    return because('down', 'it was marked failed');
+    return because('down', `it was marked failed${fencedId ? '' : ', and may be serving until its agent finds out'}`);
   }
-  if (fault) return because('down', fault.split('\n')[0]);
+  if (fault) return because(alone[0], fault.split('\n')[0]);
   if (roster && seat && isSilent(roster, seat) && alone[0] !== 'down')
     return because('unreachable', 'it has no heartbeat');
   if (alone[0] !== 'ready' || !roster) return because(...alone);
-  if (!membership || membership === WJ || JOINERS.includes(membership)) return because('pending', 'it has yet to join');
+  if (!membership || membership === WJ || JOINERS.includes(membership))
+    return because('pending', membership ?? 'it has yet to join');
   return because(...alone);
 }

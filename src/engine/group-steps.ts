@@ -23,7 +23,7 @@ export async function regroup(context: StepContext, work: RegroupWork): Promise<
 
   const course = { ...work, known: new Set(membersOf(ledger, name).map(({ id }) => id)) };
   await drive(
-    { ...place, signal, onProgress: progress, waysOut: (holdup) => waysOut(name, holdup) },
+    { ...place, signal, onProgress: progress, waysOut: (...state) => waysOut(name, ...state) },
     async (roster) => {
       if (roster.change && !ledger.groups.get(name)?.isFounded) {
         await journal.commit(journal.set('groups', name, { isFounded: true }));
@@ -49,10 +49,15 @@ async function notDeparted({ store, prefix }: Pick<Drive, 'store' | 'prefix'>, r
   return members.filter((_, index) => !gone[index]);
 }
 
-function waysOut(service: string, holdup: Holdup | undefined): string {
+function waysOut(service: string, holdup: Holdup | undefined, { change, isChanging }: Roster): string {
   const node = holdup?.node ?? 'NODE';
-  return `Its log: muster logs ${service} --node ${node}
-The members go on trying. Mend the hook, revert the plan, or give the member up: muster mark-failed ${service} ${node}`;
+  const givingUp = `muster mark-failed ${service} ${node} gives the member up, with any data that only it has.`;
+  if (holdup?.heartbeat === 'unreachable')
+    return `"muster repair" starts its agent again. If it is dead for good,\n${givingUp}`;
+  const mending = `Its log: muster logs ${service} --node ${node}\nThe members go on trying. Mend the hook`;
+  // The next survivor would be handed the same hook.
+  if (holdup?.hook === 'cleanup') return `${mending}.`;
+  return `${mending}${isChanging && change?.mode === 'ordinary' ? ', or revert the plan' : ''}. Failing that,\n${givingUp}`;
 }
 
 /** Nothing is parsed, so that a group which cannot be read can still be destroyed. */

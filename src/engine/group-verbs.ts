@@ -19,6 +19,8 @@ async function inGroup<T>(world: World, ledger: Ledger, name: string, use: (plac
   const setups = [...ledger.members.values()].map(({ service, setup }) => ({ name: service, ...setup }));
   const groups = [...services, ...setups].filter(isPeerGroup);
   const group = groups.find((each) => each.name === name);
+  const watched = services.find((each) => each.name === name)?.peering?.group;
+  if (!group && watched) throw new MusterError('invalid', `"${name}" only watches the peer group "${watched}"`);
   if (!group) {
     const names = new Set(groups.map((each) => each.name));
     throw unknownName(`"${ledger.name}" has no peer group`, name, names, 'Peer groups');

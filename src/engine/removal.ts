@@ -1,4 +1,5 @@
 import type { Work } from '../planner/steps.ts';
+import { follow } from './attachment.ts';
 import type { StepContext } from './context.ts';
 import { ActiveMember } from './member.ts';
 import { memberFailure } from './programs.ts';
@@ -9,6 +10,9 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
   const { journal, signal } = context;
   const member = new ActiveMember(context, record);
   if (!isLost) {
+    for (const watcher of work.watchers) {
+      if (watcher.setup.peering) await follow(new ActiveMember(context, watcher), watcher.setup.peering);
+    }
     await member.detach();
     if (record.phase !== 'removing') {
       await terminate(member, hasFailed);

@@ -1,4 +1,3 @@
-import { hostname } from 'node:os';
 import type { PeerOptions } from '../../lib/groups.js';
 import { systemClock } from '../base/clock.ts';
 import { explain, MusterError } from '../base/errors.ts';
@@ -28,7 +27,7 @@ export interface DaemonOptions extends Partial<Omit<PeerOptions, 'plugin' | 'gro
 
 /** `muster join`: takes part in one group for each plugin, until it is stopped or is out of them all. */
 export async function runDaemon(options: DaemonOptions): Promise<void> {
-  if (options.clustering || options.clusterKey !== undefined) checked('cluster key', options.clusterKey);
+  if (options.clusterKey !== undefined) checked('cluster key', options.clusterKey);
   const release = options.pidFile === undefined ? undefined : holdPidFile(options.pidFile);
   try {
     const log = openLog(options.logLevel, options.logDir);
@@ -47,15 +46,15 @@ function onAbort(signal: AbortSignal, react: () => void): void {
 }
 
 async function takePart(options: DaemonOptions, log: Log): Promise<void> {
-  const { store = '', clusterKey = '', id = '', address = '', node = hostname(), plugins = '' } = options;
-  const missing = Object.entries({ store, id, address, plugins }).flatMap(([flag, value]) =>
+  const { store = '', clusterKey = '', id = '', address = '', plugins = '' } = options;
+  const missing = Object.entries({ store, 'cluster-key': clusterKey, id, address, plugins }).flatMap(([flag, value]) =>
     value ? [] : `--${flag}`,
   );
   if (missing.length > 0) throw new MusterError('invalid', `join needs ${missing.join(', ')}`);
   // All are checked before any starts.
   const parts = loadFolder(plugins, log).map(({ plugin, group }) => {
     const onLog: Log = (level, message) => log(level, `${group}: ${message}`);
-    const peer = new Peer({ ...options, store, clusterKey, id, address, node, plugin, group, onLog });
+    const peer = new Peer({ ...options, store, clusterKey, id, address, plugin, group, onLog });
     return { peer, onLog, isWatcher: Boolean(plugin.watch) };
   });
   const errors: unknown[] = [];

@@ -1,6 +1,7 @@
 import type { PeerOptions, Self } from '../../lib/groups.js';
 import { systemClock } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
+import { identify, isAlive } from '../base/processes.ts';
 import { DEFAULT_BATCH_MS, Participant } from '../membership/participant.ts';
 import { MemberRole, WatcherRole } from '../membership/roles.ts';
 import { type Roster, seatOf } from '../membership/roster.ts';
@@ -21,6 +22,8 @@ import {
 export class AlreadyLeft extends MusterError {}
 
 const NEW_ID_HINT = 'A removed member never comes back. To join as a new one, use another id.';
+
+let peersMade = 0;
 
 function deferred() {
   let settle: { resolve(): void; reject(error: unknown): void } = { resolve() {}, reject() {} };
@@ -56,16 +59,19 @@ export class Peer {
     const self: Self = { ...identity, managementAddress, remoteSite, remoteSeeds, namespace, clusterKey };
     const groupSite = plugin.watch === 'remote' ? checked('remote site', remoteSite) : site;
     const manner = { self: identity, isSelfJoining: true, isOneAtATime: plugin.oneAtATime === true };
+    const holder = JSON.stringify({ ...identify(process.pid), peer: ++peersMade });
+    const isRival = (other: string) => other !== holder && isAlive(JSON.parse(other));
     this.store = checkedStore(options.store);
     this.title = `${self.id} of "${group}"`;
     this.ended = this.ending.promise;
-    this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner);
+    this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner, isRival);
     this.participant = new Participant({
       clock: systemClock,
       connect: () => connectStore(this.store),
       prefix: prefixOf(clusterKey, plugin.spansSites ? ALL_SITES : groupSite, group),
       self,
       role: this.role,
+      holder,
       batchMs: durationOf('batchMs', options.batchMs, DEFAULT_BATCH_MS, 0),
       timeoutMs: durationOf('timeoutMs', options.timeoutMs, DEFAULT_TIMEOUT_MS, 1),
       hookOf: (name) => hookIn(plugin, name),

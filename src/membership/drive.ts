@@ -12,8 +12,9 @@ import { holdupsOf } from './view.ts';
 
 /** Past a hook's timeout, so that its failure is what gets reported, and its next try has a chance. */
 export const STALL_GRACE_MS = 3000;
-/** A shorter wait is nobody's fault. */
-const NOTEWORTHY_MS = 500;
+/** By now, a member that is slow has said so. */
+const NOTEWORTHY_MS = 1200;
+const LOOK_MS = 250;
 const MOST_NAMED = 5;
 
 export interface Drive {
@@ -23,7 +24,7 @@ export interface Drive {
   /** How long the group may stand still. */
   timeoutMs: number;
   /** What can be done if it does. */
-  waysOut(holdup: Holdup | undefined): string;
+  waysOut(holdup: Holdup | undefined, roster: Roster): string;
   onProgress?(message: string): void;
   signal?: AbortSignal;
 }
@@ -37,7 +38,7 @@ export async function drive(options: Drive, decide: (roster: Roster) => Steer | 
   let moved = { mark: '', atMs: clock.now() };
   let said = '';
   try {
-    for (; ; await wakeup.wait(signal, NOTEWORTHY_MS)) {
+    for (; ; await wakeup.wait(signal, LOOK_MS)) {
       const roster = feed.current();
       const steer = roster ? await decide(roster) : 'wait';
       if (roster && steer === 'done') return roster;
@@ -67,7 +68,7 @@ function progressOf(state: GroupView['state'], [first, ...others]: Holdup[]): st
 }
 
 function stalled({ timeoutMs, waysOut }: Drive, roster: Roster | undefined): MusterError {
-  const waited = formatDuration(timeoutMs);
+  const waited = formatDuration(timeoutMs + STALL_GRACE_MS);
   if (!roster) return new MusterError('failed', `the cluster store gave no answer in ${waited}`);
   const holdups = holdupsOf(roster);
   const [first, ...others] = holdups;
@@ -76,7 +77,7 @@ function stalled({ timeoutMs, waysOut }: Drive, roster: Roster | undefined): Mus
     ...(first ? quoted(first) : []),
     ...others.slice(0, MOST_NAMED - 1).flatMap((holdup) => [holdupText(holdup), ...quoted(holdup).slice(-1)]),
     ...(holdups.length > MOST_NAMED ? [`and ${holdups.length - MOST_NAMED} more`] : []),
-    waysOut(first),
+    waysOut(first, roster),
   ];
   const message = `no progress in ${waited} at "${roster.state}"${first ? `: ${holdupText(first)}` : ''}`;
   return new MusterError('failed', message, lines.join('\n'));

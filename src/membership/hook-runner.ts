@@ -47,13 +47,13 @@ export class HookRunner {
   hasStartedUp = false;
   facts: Record<string, string> | undefined;
   private readonly options: HookOptions;
-  private readonly onEnd: () => void;
+  private readonly onNews: () => void;
   private effort: Effort | undefined;
   private running: { stopping: AbortController; ended: Promise<void> } | undefined;
 
-  constructor(options: HookOptions, onEnd: () => void) {
+  constructor(options: HookOptions, onNews: () => void) {
     this.options = options;
-    this.onEnd = onEnd;
+    this.onNews = onNews;
   }
 
   get isRunning(): boolean {
@@ -67,8 +67,9 @@ export class HookRunner {
     return failures > 0 || isSlow ? { hook, sinceMs, failures, error, output } : undefined;
   }
 
-  hasFailed(call: Call): boolean {
-    return !this.running && this.effort?.key === call.key;
+  /** The key of a call that has failed, while it waits for its next try. */
+  get lastFailed(): string | undefined {
+    return this.running ? undefined : this.effort?.key;
   }
 
   /** Starts a try if none is running and its backoff is over. Gives the time for which that has yet to last. */
@@ -78,7 +79,7 @@ export class HookRunner {
     const hook = this.options.hookOf(call.hook);
     if (!hook) {
       this.succeed(call);
-      this.onEnd();
+      this.onNews();
       return undefined;
     }
     const fresh = {
@@ -95,7 +96,7 @@ export class HookRunner {
     const stopping = new AbortController();
     const ended = this.attempt(hook, call, effort, stopping).finally(() => {
       this.running = undefined;
-      this.onEnd();
+      this.onNews();
     });
     [this.effort, this.running] = [effort, { stopping, ended }];
     return undefined;
@@ -105,7 +106,7 @@ export class HookRunner {
   rest(): void {
     if (this.running || !this.effort) return;
     this.effort = undefined;
-    this.onEnd();
+    this.onNews();
   }
 
   /** What has changed may be why it failed. */
@@ -163,6 +164,7 @@ export class HookRunner {
     const aborted = new Promise((resolve) => stopping.signal.addEventListener('abort', resolve));
     const expire = () => stopping.abort(new Error(`timed out after ${formatDuration(timeoutMs)}`));
     clock.sleep(timeoutMs, ended.signal).then(expire, () => {});
+    clock.sleep(SLOW_MS + 1, ended.signal).then(this.onNews, () => {});
     try {
       await Promise.race([work(), aborted.then(() => clock.sleep(ABORT_GRACE_MS, ended.signal))]);
     } catch (error) {

@@ -4,7 +4,7 @@ import type { GroupMember, GroupView } from '../../lib/groups.js';
 import type { Transaction } from '../store/interface.ts';
 import type { Departure, Identity, MemberRecord } from './records.ts';
 import { isLive, isSilent, type Roster, type Seat, seatOf, survivorOf } from './roster.ts';
-import { E, type HookName, N, TAKEN_IN_TURN, type Transition, WJ, WL } from './table.ts';
+import { E, type HookName, L, N, TAKEN_IN_TURN, type Transition, WJ, WL } from './table.ts';
 import { describe, memberOf, settledView } from './view.ts';
 import { begin, enrol, remove, sweep, update } from './writes.ts';
 
@@ -38,8 +38,9 @@ export interface Mind {
   /** What the store says of its id, when it has no record. */
   departure?: Departure;
   hasStartedUp: boolean;
-  /** The key of the last call that succeeded, and what hooks have published. */
+  /** The keys of the last call that succeeded and of one that has failed since, and what hooks have published. */
   lastDone?: string;
+  lastFailed?: string;
   facts?: MemberRecord['facts'];
 }
 
@@ -90,11 +91,12 @@ function settlingMove(roster: Roster, seat: Seat, mind: Mind): Move | undefined 
   if (isChanging && (isRecorded || seat.hasStarted || seat.record.state === WJ || change.mode !== 'ordinary')) {
     return undefined;
   }
-  const move = toRun(
-    mind,
-    callOf('stable', id, () => settledView(roster)),
+  const call = callOf('stable', id, () => settledView(roster));
+  // A layout that a leaver cannot take is one that it is about to give up, and must not keep its data captive.
+  if ((seat.state === WL || seat.state === L) && mind.lastFailed === call.key) return undefined;
+  return (
+    toRun(mind, call) ?? (isRecorded ? undefined : write(update(roster, seat, { settled, ...factsOf(seat, mind) })))
   );
-  return move ?? (isRecorded ? undefined : write(update(roster, seat, { settled, ...factsOf(seat, mind) })));
 }
 
 const factsOf = ({ record }: Seat, { facts }: Mind) => facts && { facts: { ...record.facts, ...facts } };

@@ -27,6 +27,8 @@ export interface ParticipantOptions extends HookOptions {
   prefix: string;
   role: Role;
   batchMs: number;
+  /** Goes into its heartbeat. */
+  holder?: string;
   /** It has seen the group, and is not out of it. */
   onLook?(): void;
   /** It has nothing to do for now. */
@@ -52,7 +54,7 @@ export class Participant {
   constructor(options: ParticipantOptions) {
     this.options = options;
     this.wakeup = new Wakeup(options.clock);
-    this.heartbeat = new Heartbeat(options.clock, () => this.report);
+    this.heartbeat = new Heartbeat(options.clock, () => ({ holder: options.holder, report: this.report }));
     this.hooks = new HookRunner(options, () => {
       this.heartbeat.refresh();
       this.wake();
@@ -130,6 +132,8 @@ export class Participant {
     this.seen = roster;
     if (state !== seen?.state) this.options.log('info', `the group is: ${state}`);
     if (!seen) return;
+    const hasBeat = ({ snapshot }: Roster) => snapshot.beats.has(this.options.self.id);
+    if (hasBeat(seen) && !hasBeat(roster)) this.heartbeat.restore();
     if (failedIn(roster) !== failedIn(seen)) hooks.hurry();
     // A change cannot end while a member's hook for it runs. If another has begun all the same, it took over.
     const isReverted = seen.isChanging && change?.number !== seen.change?.number;
@@ -140,8 +144,8 @@ export class Participant {
   private async make(move: Exclude<Move, { kind: 'end' }>, store: Store, feed: Feed, roster: Roster) {
     if (move.kind !== 'batch') this.batch = undefined;
     if (move.kind === 'run') return this.hooks.advance(move.call);
-    this.hooks.rest();
     if (move.kind === 'wait') {
+      this.hooks.rest();
       if (!this.hooks.isRunning) this.options.onRest?.(roster);
       return undefined;
     }
@@ -169,7 +173,10 @@ export class Participant {
     options.log('error', `${options.self.id} was marked failed, and stays out of the group`);
     await Promise.all([hooks.interrupt('the member was marked failed'), options.onFailed?.()]);
     const call = callOf('fenced', roster.change?.id, () => describe(roster));
-    while (hooks.lastDone !== call.key && !(hooks.hasFailed(call) && (hooks.report?.failures ?? 0) >= FENCE_TRIES)) {
+    while (
+      hooks.lastDone !== call.key &&
+      !(hooks.lastFailed === call.key && (hooks.report?.failures ?? 0) >= FENCE_TRIES)
+    ) {
       await this.wakeup.wait(signal, hooks.advance(call));
     }
     return how;

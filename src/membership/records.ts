@@ -63,8 +63,8 @@ const reportSchema = z.object({
 const schemas = {
   member: memberSchema,
   change: changeSchema,
-  /** It is leased, so it goes when its member falls silent. */
-  beat: z.object({ report: z.optional(reportSchema) }),
+  /** It is leased, so it goes when its member falls silent. `holder` names the process that keeps it. */
+  beat: z.object({ holder: z.optional(z.string()), report: z.optional(reportSchema) }),
   /** It is kept for good, and bars the id. */
   departure: z.object({ how: z.enum(['left', 'failed']) }),
   /** A group as a change began, for watchers that were too slow to see that. */

@@ -21,22 +21,27 @@ export class MemberRole implements Role {
   leave: Mind['leave'];
   hasHadRecord = false;
   private readonly clock: Clock;
+  private readonly isRival: ((holder: string) => boolean) | undefined;
   private readonly manner: Pick<Mind, 'self' | 'isSelfJoining' | 'isOneAtATime'>;
 
-  constructor(clock: Clock, manner: MemberRole['manner']) {
+  /** `isRival` says whether the holder of a heartbeat is another copy of this member, and alive. */
+  constructor(clock: Clock, manner: MemberRole['manner'], isRival?: (holder: string) => boolean) {
+    this.isRival = isRival;
     this.clock = clock;
     this.manner = manner;
   }
 
-  async next(store: Store, roster: Roster, { hasStartedUp, lastDone, facts }: HookRunner): Promise<Move> {
+  async next(store: Store, roster: Roster, { hasStartedUp, lastDone, lastFailed, facts }: HookRunner): Promise<Move> {
     const { self, isSelfJoining } = this.manner;
-    const { prefix, members } = roster.snapshot;
+    const { prefix, members, beats } = roster.snapshot;
+    const holder = beats.get(self.id)?.holder;
+    if (holder && this.isRival?.(holder)) throw new MusterError('locked', `another copy of ${self.id} is running`);
     const record = members.get(self.id)?.value;
     const departure = record ? undefined : await readDeparture(store, prefix, self.id);
     if (record) checkIdentity(record, self);
     else if (!departure && isSelfJoining) this.checkNewcomer(members.size);
     this.hasHadRecord ||= record !== undefined;
-    const memory = { hasStartedUp, lastDone, facts, departure, leave: this.leave };
+    const memory = { hasStartedUp, lastDone, lastFailed, facts, departure, leave: this.leave };
     return nextMove(roster, { ...this.manner, ...memory, nowMs: this.clock.now() });
   }
 
@@ -70,7 +75,7 @@ export class WatcherRole implements Role {
       this.due ??= await noticeAt(store, roster, this.place + 1);
       if (!this.due || hooks.lastDone === this.due.key) continue;
       // A layout that the hook cannot take must not keep the next one from it.
-      if (this.place + 1 === present || !hooks.hasFailed(this.due)) return { kind: 'run', call: this.due };
+      if (this.place + 1 === present || hooks.lastFailed !== this.due.key) return { kind: 'run', call: this.due };
     }
     return WAIT;
   }

@@ -37,7 +37,8 @@ export function steer(roster: Roster, course: Course, nowMs: number): Steer {
   const newcomers = course.joiners.filter(({ id }) => !roster.snapshot.members.has(id));
   const waiting = all.filter(({ state }) => state === WJ);
   const leavers = all.filter(({ id }) => course.leavers.has(id));
-  if (newcomers.length + waiting.length + leavers.length === 0) return isSettled(roster) ? 'done' : 'wait';
+  if (newcomers.length + waiting.length + leavers.length === 0)
+    return isSettled(roster, course.wanted) ? 'done' : 'wait';
   if (hasSilentMember(roster)) return 'wait';
   if (newcomers.length > 0) return enrol(roster, newcomers, nowMs);
   if (waiting.length > 0) return begin(roster, { kind: 'join', mode: 'ordinary', batch: waiting, nowMs });
@@ -48,9 +49,10 @@ export function steer(roster: Roster, course: Course, nowMs: number): Steer {
   return begin(roster, { kind: 'leave', mode: 'ordinary', batch: leavers, nowMs });
 }
 
-/** Nothing is under way or asked for, and every `stable` hook has succeeded. */
-export const isSettled = (roster: Roster): boolean =>
-  (roster.state === 'stable' || roster.state === 'empty') && holdupsOf(roster).length === 0;
+/** Nothing is under way or asked for, and the `stable` hook of all who stay has succeeded. */
+export const isSettled = (roster: Roster, staying?: ReadonlySet<string>): boolean =>
+  (roster.state === 'stable' || roster.state === 'empty') &&
+  holdupsOf(roster).every(({ id }) => staying?.has(id) === false);
 
 /** Whether the change under way is the opposite of what is wanted, and can still be turned back. */
 export function isContrary(roster: Roster, wanted: ReadonlySet<string>): boolean {

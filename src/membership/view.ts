@@ -67,7 +67,17 @@ export function reportedHoldup(
   { id, node }: Pick<Holdup, 'id' | 'node'>,
   { hook, sinceMs, failures, error, output }: Omit<Report, 'hook'> & Pick<Holdup, 'hook'>,
 ): Holdup {
-  return { id, node, hook, since: new Date(sinceMs).toISOString(), heartbeat: 'alive', failures, error, output };
+  return {
+    id,
+    node,
+    hook,
+    isReported: true,
+    since: new Date(sinceMs).toISOString(),
+    heartbeat: 'alive',
+    failures,
+    error,
+    output,
+  };
 }
 
 /** Those that say why come first. */
@@ -79,9 +89,9 @@ export function holdupsOf(roster: Roster): Holdup[] {
     if (hook === undefined) return [];
     const sinceMs = Math.max(roster.change?.beganMs ?? 0, seat.record.sinceMs);
     const holdup = reportedHoldup(seat.record, report ?? { hook, sinceMs, failures: 0, error: null, output: [] });
-    return [{ ...holdup, heartbeat: memberOf(roster, seat).heartbeat }];
+    return [{ ...holdup, isReported: report !== undefined, heartbeat: memberOf(roster, seat).heartbeat }];
   });
-  const weight = ({ heartbeat, failures, output }: Holdup) =>
-    (heartbeat === 'unreachable' ? 4 : 0) + (failures > 0 ? 2 : 0) + (output.length > 0 ? 1 : 0);
+  const weight = ({ heartbeat, failures, isReported }: Holdup) =>
+    (heartbeat === 'unreachable' ? 4 : 0) + (failures > 0 ? 2 : 0) + (isReported ? 1 : 0);
   return holdups.sort((a, b) => weight(b) - weight(a));
 }

@@ -82,6 +82,7 @@ export interface DriverUse {
   options: Record<string, Json>;
   /** The values that cannot change while the service has members. */
   fixed: Record<string, Json>;
+  isVolatile: boolean;
 }
 
 export interface Service {

@@ -27,7 +27,7 @@ export function readDriver(checker: Checker, path: Path, driver: DriverDefinitio
   const fixed = Object.fromEntries(
     driver.fixedKeys.map((key) => [key, key === 'port' ? port : (options[key] ?? null)]),
   );
-  return { name: driver.name, port, options, fixed };
+  return { name: driver.name, port, options, fixed, isVolatile: driver.isVolatile ?? false };
 }
 
 interface Reading {

@@ -80,7 +80,7 @@ function reasonToSettle(situation: Situation, departures: Departures, name: stri
     .filter(({ id, state }) => state !== E && !reachable.has(id))
     .map(({ record }) => record.node);
   if (lost.length > 0) return `to be marked failed: ${listSome(lost)}`;
-  if (isSettled(roster)) return undefined;
+  if (isSettled(roster, wanted)) return undefined;
   return roster.state === 'stable' ? 'a hook has yet to succeed' : `the group is at "${roster.state}"`;
 }
 

@@ -1,5 +1,6 @@
 import { MusterError } from '../base/errors.ts';
 import { listSome } from '../base/suggest.ts';
+import { isPeerGroup } from '../plan/model.ts';
 import { nameStep, type Step } from './steps.ts';
 
 /** What the user has allowed a run to do. */
@@ -36,6 +37,9 @@ export function refusalOf(steps: Step[], { dataLoss, reviewed }: Allowance): Mus
   const atRisk = datastoresAtRisk(steps).filter((service) => dataLoss !== 'all' && !dataLoss.has(service));
   if (atRisk.length === 0) return undefined;
   const flags = atRisk.map((service) => `--accept-data-loss=${service}`).join(' ');
-  const message = `this would remove members of a datastore, and their data with them: ${atRisk.join(', ')}`;
+  const isLastPeer = ({ work }: Step) =>
+    work.kind === 'remove' && work.isAtRisk && !work.isLost && isPeerGroup(work.member.setup);
+  const what = steps.some(isLastPeer) ? 'the last members of a peer group' : 'members of a datastore';
+  const message = `this would remove ${what}, and their data with them: ${atRisk.join(', ')}`;
   return new MusterError('refused', message, `If that is what you want, add ${flags}`);
 }

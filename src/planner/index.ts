@@ -9,10 +9,11 @@ import type { Situation, Step } from './steps.ts';
 export function planSteps(situation: Situation): Step[] {
   const fates = fatesOf(situation);
   const departures = new Departures(situation, fates);
+  const memberSteps = new MemberPlanner(situation, fates, departures).steps();
   return [
     ...nodeSteps(situation, fates),
-    ...new MemberPlanner(situation, fates, departures).steps(),
-    ...removalSteps(situation, fates, departures),
+    ...memberSteps,
+    ...removalSteps(situation, fates, departures, memberSteps),
     ...disbandSteps(situation),
   ];
 }

@@ -64,7 +64,8 @@ export class MemberPlanner {
       return [blocked(stepId.once(name), name, new MusterError('refused', message, hint), [])];
     }
     try {
-      for (const { setup } of this.departures.membersOf(name)) checkDriver(service, setup);
+      const seated = this.departures.membersOf(name).filter((each) => this.departures.standingOf(each) === 'seated');
+      for (const { setup } of seated) checkDriver(service, setup);
       return this.memberSteps(service, needs, Boolean(commands.once) && once?.key !== service.onceKey);
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
@@ -174,6 +175,8 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
   const known = inputs?.unknown.length === 0 ? inputs : undefined;
   const needsAgent = hasProcess(service) || peering || (record && usesAgent(record));
   const isLettingGo = actions.includes('stop') || actions.includes('detach');
+  const isEmptied =
+    service.driver?.isVolatile === true && actions.includes('start') && record?.phase === 'serving' && !ailment;
   const own = stepId.member(name, node);
   // The step with the once program has one id wherever it runs, so a later planning that picks another node
   // cannot start a second. It and the member's ordinary step keep each other out.
@@ -186,6 +189,8 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
     service: name,
     node,
     detail: [words.join(', '), reason && `(${reason})`].filter(Boolean).join(' '),
+    destructive: isEmptied,
+    warning: isEmptied ? `${name} keeps its data in memory, so each member that restarts comes back empty` : undefined,
     tentative: record !== undefined && !known,
     work: { kind: 'member', service, node, actions, inputs: known, isRestart, isLeaver, ailment },
     holds: [gate.service(name), gate.members(name), ...once.holds, ...(isLettingGo ? [gate.occupied(node)] : [])],

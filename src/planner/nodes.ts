@@ -125,9 +125,13 @@ function destroyStep({ name: node, seen, isLost }: Fate, record: NodeRecord, why
   });
 }
 
-function agentStep({ name: node, record, ending }: Fate, isRunning: boolean, weakened: string[]): Step {
+function agentStep({ name: node, record, ending, seen }: Fate, isRunning: boolean, weakened: string[]): Step {
+  const why =
+    seen?.state === 'up' && seen.agent === 'nonresponsive'
+      ? 'it does not answer, and is replaced'
+      : 'it is not running';
   const [action, detail] = record?.hasAgent
-    ? ['start agent', isRunning ? 'it is outdated; its members go on running' : 'it is not running']
+    ? ['start agent', isRunning ? 'it is outdated; its members go on running' : why]
     : ['install agent', 'it supervises what runs there'];
   return makeStep({
     id: stepId.agent(node),

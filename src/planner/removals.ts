@@ -1,6 +1,7 @@
 import { inOrderOfNeed, isPeerGroup, type Service } from '../plan/model.ts';
 import type { Departures, Leaver } from './departures.ts';
 import type { Fate } from './nodes.ts';
+import { agentOf } from './observed.ts';
 import { type MemberRecord, memberKey, usesAgent } from './records.ts';
 import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
@@ -11,7 +12,12 @@ import { gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
  * must go early, because something else waits for their place. Early leavers wait only for each
  * other, so the two orders cannot close a cycle.
  */
-export function removalSteps(situation: Situation, fates: Map<string, Fate>, departures: Departures): Step[] {
+export function removalSteps(
+  situation: Situation,
+  fates: Map<string, Fate>,
+  departures: Departures,
+  memberSteps: Step[],
+): Step[] {
   const { plan, records, observed, goal } = situation;
   if (departures.isEmpty) return [];
   const planned = new Map(plan.services.map((service) => [service.name, service]));
@@ -29,11 +35,12 @@ export function removalSteps(situation: Situation, fates: Map<string, Fate>, dep
     const outage = isOut
       ? `${service} will be out of service for a time: it has to go before its successor can start`
       : undefined;
+    const watchers = watchersBehind(situation, service, memberSteps);
     let turn = planned.has(service) ? [gate.weakened(service)] : [];
     for (const leaver of leavers) {
       const { member } = leaver;
       const fate = fates.get(member.node) as Fate;
-      const step = removalStep(leaver, departures, fate, planned.get(service));
+      const step = removalStep(leaver, departures, fate, planned.get(service), watchers);
       const isEarly = followsNeeds || leaver.isEarly;
       const isStuck = [step.id, stepId.reach(fate.name), stepId.agent(fate.name)].some((id) => observed.failed.has(id));
       if (!(goal.isTeardown && isStuck))
@@ -52,6 +59,19 @@ export function removalSteps(situation: Situation, fates: Map<string, Fate>, dep
     }
   }
   return steps;
+}
+
+/**
+ * The watchers of a group that have nothing to do but catch up. Their steps wait for the group's successors,
+ * which an early leaver has to make room for, so its removal waits for them itself.
+ */
+function watchersBehind({ records, observed }: Situation, group: string, memberSteps: Step[]): MemberRecord[] {
+  if (!records.groups.has(group)) return [];
+  return memberSteps.flatMap(({ work }) => {
+    if (work.kind !== 'member' || work.service.peering?.group !== group || work.actions.join() !== 'follow') return [];
+    const member = records.members.get(memberKey(work.service.name, work.node));
+    return member && agentOf(observed.nodes.get(work.node)) ? member : [];
+  });
 }
 
 /** Who needs whom, by the plan and by what members were set up with, each service after those that it needs. */
@@ -85,7 +105,13 @@ function isAtRisk({ member, isLost, hasHeir }: Leaver, departures: Departures, p
   return isDatastore || !departures.membersOf(service).some(survives);
 }
 
-function removalStep(leaver: Leaver, departures: Departures, { ending }: Fate, planned: Service | undefined): Step {
+function removalStep(
+  leaver: Leaver,
+  departures: Departures,
+  { ending }: Fate,
+  planned: Service | undefined,
+  watchers: MemberRecord[],
+): Step {
   const { member, isLost } = leaver;
   const { service, node, setup } = member;
   const standing = departures.standingOf(member);
@@ -100,7 +126,7 @@ function removalStep(leaver: Leaver, departures: Departures, { ending }: Fate, p
     node,
     detail: `${isLost || !words ? '' : `${words} `}(${why})`,
     destructive: !isLost && member.phase !== 'removing' && standing !== 'left',
-    work: { kind: 'remove', member, isLost, ...risk },
+    work: { kind: 'remove', member, isLost, ...risk, watchers: standing === 'left' ? watchers : [] },
     holds: [gate.occupied(node)],
     after: [gate.machine(node), ...(usesAgent(member) ? [gate.agent(node)] : [])],
   });

@@ -53,8 +53,15 @@ export type Work =
   | MemberWork
   | RegroupWork
   | { kind: 'disband'; service: string }
-  /** `isLost`: its machine is gone or given up, so only the record goes. `isAtRisk`: data goes with it. */
-  | { kind: 'remove'; member: MemberRecord; isLost: boolean; isAtRisk: boolean; hasFailed: boolean }
+  /** `isLost`: its machine is gone or given up, so only the record goes. `isAtRisk`: data goes with it. `watchers` have yet to hear that it left. */
+  | {
+      kind: 'remove';
+      member: MemberRecord;
+      isLost: boolean;
+      isAtRisk: boolean;
+      hasFailed: boolean;
+      watchers: MemberRecord[];
+    }
   /** `isAbandoned`: the machine is not asked. */
   | { kind: 'destroy'; node: NodeRecord; isAbandoned: boolean }
   | { kind: 'blocked'; error: MusterError };

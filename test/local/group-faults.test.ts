@@ -139,12 +139,13 @@ test('a view that cannot be parsed stops the members, is never overwritten, and 
   const put = (value) => shop.inStore((store) => store.transact({ writes: [{ put: entry.key, value }] }));
   await put('{"state": "norm');
   const error = `the stored view cannot be parsed at ${entry.key}: it is not JSON`;
-  const stopped = { state: 'down', detail: error, pid: expect.any(Number) };
+  const stopped = { state: 'ready', detail: error, pid: expect.any(Number) };
   await expect.poll(async () => (await shop.status()).services[0].members).toMatchObject([stopped, stopped]);
   for (const words of [
     ['members', 'ring'],
     ['mark-failed', 'ring', 'app-1'],
     ['apply', '--var', 'size=3'],
+    ['apply', '--var', 'size=1'],
   ]) {
     expect(await shop.exits(1, ...words, '--yes', ...NAME)).toContain(error);
   }

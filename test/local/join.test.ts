@@ -160,6 +160,7 @@ test('a locked pid file bars a second copy, and one left by a kill does not', as
   await shop.untilStable('a');
   const second = await shop.join('a', '--pid-file', 'join.pid').ended;
   expect(second).toMatchObject({ code: 4, stderr: expect.stringContaining(`process ${first.pid} holds join.pid`) });
+  expect(await shop.join('a').ended).toMatchObject({ code: 4, stderr: expect.stringContaining('another copy of a') });
   await ending(first, 'SIGKILL');
   const third = shop.join('a', '--pid-file', 'join.pid');
   await expect.poll(() => readFileSync(join(shop.folder, 'join.pid'), 'utf8')).toBe(`${third.pid}\n`);

@@ -120,6 +120,17 @@ describe('the checks catch a planted bug', () => {
   });
 });
 
+test('a replaced member goes on running until its watchers have let go', async () => {
+  const simulation = await founded(1, 'ab');
+  const breaches = enforce(simulation.cloud, [watchersLetGoFirst]);
+  simulation.cloud.peers.broken.add('edge-1 stable');
+  await expect(simulation.run('replace', 'a')).rejects.toThrow('edge-1 has been in its stable hook');
+  simulation.cloud.peers.broken.clear();
+  await simulation.run('repair');
+  await expectWhole(simulation, ring('ab'));
+  expect(breaches).toEqual([]);
+});
+
 test('a leaver stays if the member that was to take its keys is lost', async () => {
   const simulation = await founded(1, 'ab');
   const { cloud } = simulation;
@@ -145,6 +156,7 @@ describe('a change that is stuck', () => {
     ['ab', 'abc', 'c joining'],
     ['ab', 'abcd', 'd joining'],
     ['ab', 'abc', 'a changing'],
+    ['ab', 'abc', 'c stable'],
     ['abc', 'ab', 'c changing'],
     ['abc', 'ab', 'c leaving'],
   ])('from %s to %s, at "%s", is reverted while the hook still fails', async (from, to, broken) => {

@@ -115,6 +115,24 @@ test('a newcomer whose startup hook fails does not disturb the group', async () 
   expect(await states()).toEqual(['stable', 'a normal']);
 });
 
+test('a member whose stable hook fails can still leave', async () => {
+  const { peer, joined, states } = ring();
+  await joined('a');
+  const stable = vi.fn().mockRejectedValue(new Error('no'));
+  const b = peer('b', { stable });
+  b.join();
+  await expect.poll(() => stable).toHaveBeenCalled();
+  await b.leave();
+  expect(await states()).toEqual(['stable', 'a normal']);
+});
+
+test('a member puts its heartbeat back if that is taken away', async () => {
+  const { joined, members, stored } = ring();
+  await joined('a');
+  await stored((store) => store.transact({ writes: [{ delete: `${PREFIX}live/beats/a` }] }));
+  await expect.poll(members).toMatchObject({ members: [{ heartbeat: 'alive' }] });
+});
+
 test('a non-member that is asked to leave writes nothing, and a newcomer that is still waiting just goes', async () => {
   const { peer, joined, states, stored } = ring();
   await joined('a');

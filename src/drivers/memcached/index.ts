@@ -54,6 +54,7 @@ export const memcached: DriverDefinition<typeof serviceKeys> = {
   defaults: { port: 11211 },
   serviceKeys,
   fixedKeys: ['port', 'hash'],
+  isVolatile: true,
   check({ settings = {} }, fault) {
     for (const [name, value] of Object.entries(settings)) {
       const message = faultOf(name, value);
