@@ -90,7 +90,7 @@ export interface HookContext {
   self: Self;
   /** Stays the same when a hook is run again. */
   change: string;
-  /** Aborts at the timeout, when the change is reverted, and when the member stops or is marked failed. */
+  /** Aborts at the timeout, when the change is reverted, when any member is marked failed, and when this one stops. */
   signal: AbortSignal;
   /** The last lines are shown to whoever waits for the hook. */
   log(line: string): void;

@@ -13,7 +13,6 @@ export const log = (message: string): void => console.log(`${new Date().toISOStr
 
 interface Part {
   stored: StoredPeer;
-  /** Absent for a member that was fenced before this agent started. */
   peer?: AgentPeer;
 }
 
@@ -35,7 +34,7 @@ export class Agent {
 
   /** Takes up what is on disk. It has begun to when this returns. */
   async resume(): Promise<void> {
-    for (const [service, part] of this.parts) if (!part.stored.isFenced) await this.takePart(service, part);
+    for (const [service, part] of this.parts) await this.takePart(service, part);
     for (const [service, supervisor] of this.members) {
       const part = this.parts.get(service);
       if (part?.stored.isFenced) void this.fence(service, part);
@@ -118,7 +117,7 @@ export class Agent {
       if (part) this.parts.set(service, part);
       else this.parts.delete(service);
       this.save();
-      if (part && !isFenced) await this.takePart(service, part);
+      if (part) await this.takePart(service, part);
     }
     await this.firstLook(this.parts.get(service)?.peer);
     return null;

@@ -2,10 +2,10 @@ import { existsSync } from 'node:fs';
 import type { ApplyOptions, DeploymentOptions, PlanOptions, Preview, RunResult } from '../../lib/index.js';
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
-import { listSome, unknownName } from '../base/suggest.ts';
+import { listSome } from '../base/suggest.ts';
+import { toAdopt } from '../engine/intents.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { getConsent, type Intent, look, operate, type Survey } from '../engine/operation.ts';
-import { isPeerGroup } from '../plan/model.ts';
 import { refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { nameStep } from '../planner/steps.ts';
@@ -18,9 +18,6 @@ import { realWorld } from './world.ts';
 function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt = [] }: PlanOptions): Intent {
   if (!takeOver) checkOwner(ledger, loaded);
   const { plan, blobs, warnings, text, content, overrides } = loaded;
-  const groups = plan.services.filter(isPeerGroup).map(({ name }) => name);
-  const stranger = adopt.find((name) => !groups.includes(name));
-  if (stranger !== undefined) throw unknownName('the plan has no peer group', stranger, groups, 'Peer groups');
   const earlier = ledger.live?.origin;
   // A copy of the plan may apply it, but the deployment stays with the original for as long as that exists.
   const path = earlier && !takeOver && existsSync(earlier.path) ? earlier.path : loaded.path;
@@ -28,7 +25,7 @@ function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt
   return {
     plan,
     source: { origin: { path, text, content, overrides }, blobs, warnings },
-    goal: { adopt: new Set(adopt) },
+    goal: { adopt: toAdopt(ledger, plan, adopt) },
     check,
   };
 }

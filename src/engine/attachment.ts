@@ -1,13 +1,14 @@
 // Giving a member's agent its part in a peer group, and seeing it take that up.
 
 import { formatDuration } from '../base/clock.ts';
+import { digest } from '../base/digest.ts';
 import { MusterError, messageOf } from '../base/errors.ts';
 import { holdupText } from '../base/holdup.ts';
 import { retry } from '../base/retry.ts';
 import { STALL_GRACE_MS } from '../membership/drive.ts';
 import { placeOf } from '../membership/notices.ts';
 import { reportedHoldup } from '../membership/view.ts';
-import type { Peering } from '../plan/model.ts';
+import { asText, type Peering } from '../plan/model.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
 import type { PeerState } from '../planner/observed.ts';
 import { identityOf, observeGroup, prefixOf } from './groups.ts';
@@ -21,9 +22,17 @@ export async function attach(member: ActiveMember, peering: Peering, inputs: Mem
   await fleet.clusterStore(true);
   const { record } = member;
   const env = environmentOf(ledger, record);
-  const texts = [...Object.values(env), ...inputs.templates.map(({ text }) => text)];
+  const texts = [
+    ...Object.values(env),
+    ...inputs.templates.map(({ text }) => text),
+    ...[record.outputs, ledger.once.get(record.service)?.outputs].map(asText),
+  ];
+  // A node is told of no secret that it does not have already.
+  const isKnown = (secret: string) =>
+    texts.some((text) => text.includes(secret) || text.includes(JSON.stringify(secret)));
+  const secrets = [...ledger.tables.secrets.values()].filter(isKnown).sort();
   const part = {
-    version: `${record.id} ${inputs.work.hooks}`,
+    version: `${record.id} ${inputs.work.hooks} ${digest(secrets)}`,
     store: world.clusterStore.address,
     prefix: prefixOf(ledger, peering.group),
     clusterKey: ledger.name,
@@ -32,8 +41,7 @@ export async function attach(member: ActiveMember, peering: Peering, inputs: Mem
     hasDriver: record.setup.driver !== undefined,
     timeoutMs: record.setup.timeoutMs,
     env,
-    // A node is told of no secret that it does not have already.
-    secrets: [...ledger.tables.secrets.values()].filter((secret) => texts.some((text) => text.includes(secret))),
+    secrets,
   };
   await (await member.host()).attach(record, part, signal);
   const { fault } = (await lookAtAgent(member)) ?? {};

@@ -6,7 +6,7 @@ import { type Allowance, refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { describeStep, nameStep, type Step, unblocked, type Work } from '../planner/steps.ts';
 import type { Run, StepContext } from './context.ts';
-import { disband, regroup } from './group-steps.ts';
+import { adopt, disband, regroup } from './group-steps.ts';
 import { bringUp } from './member-steps.ts';
 import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
 import { remove } from './removal.ts';
@@ -77,7 +77,7 @@ async function runStep(run: Run, step: Step, objection: Error | undefined): Prom
     journal.commit(record({ ...entry, ended: timestamp(world.clock), outcome, error }));
   let doing = '';
   const progress = (message: string) => {
-    if (message !== doing) emit({ type: 'step_progress', id: step.id, message });
+    if (message !== doing) emit({ type: 'step_progress', id: step.id, message: run.ledger.redactor.text(message) });
     doing = message;
   };
   emit({ type: 'step_started', step: described });
@@ -113,6 +113,8 @@ function perform(context: StepContext, work: Work): Promise<void> {
       return remove(context, work);
     case 'regroup':
       return regroup(context, work);
+    case 'adopt':
+      return adopt(context, work.service, work.nodes);
     case 'disband':
       return disband(context, work.service);
     case 'destroy':

@@ -3,9 +3,11 @@
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { unknownName } from '../base/suggest.ts';
-import { hasProcess, type NodeSpec, type Plan, type Service } from '../plan/model.ts';
+import { hasProcess, isPeerGroup, type NodeSpec, type Plan, type Service } from '../plan/model.ts';
 import { isServing } from '../planner/actions.ts';
+import type { Goal } from '../planner/observed.ts';
 import { memberKey } from '../planner/records.ts';
+import { membersOf } from './groups.ts';
 import type { Ledger } from './ledger.ts';
 import { findNode, type Intent, locked, type Survey } from './operation.ts';
 import type { World } from './world.ts';
@@ -21,6 +23,24 @@ function findService(plan: Plan, name: string): Service {
   if (service) return service;
   const names = plan.services.map((each) => each.name);
   throw unknownName(`"${plan.name}" has no service`, name, names, 'Services');
+}
+
+/**
+ * Whom `--adopt` is about: the members that were there before this run, leavers included. The others join as
+ * usual. Only where the ledger has none are the plan's nodes taken for a cluster that Muster did not make.
+ */
+export function toAdopt(ledger: Ledger, plan: Plan, names: string[]): Goal['adopt'] {
+  const groups = new Map(plan.services.filter(isPeerGroup).map(({ name, nodes }) => [name, nodes]));
+  const adopteesOf = (name: string) => {
+    const planned = groups.get(name);
+    if (!planned) throw unknownName('the plan has no peer group', name, groups.keys(), 'Peer groups');
+    const earlier = membersOf(ledger, name).filter(
+      ({ node, setup, isFresh, phase }) =>
+        !isFresh && phase !== 'removing' && (isPeerGroup(setup) || planned.includes(node)),
+    );
+    return new Set(earlier.length > 0 ? earlier.map(({ node }) => node) : planned);
+  };
+  return new Map(names.map((name) => [name, adopteesOf(name)]));
 }
 
 export const toRepair = async (ledger: Ledger): Promise<Intent> => ({

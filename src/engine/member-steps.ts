@@ -1,5 +1,5 @@
 import type { ProcessSpec, StagedFile } from '../host/interface.ts';
-import { hasProcess } from '../plan/model.ts';
+import { hasProcess, isPeerGroup } from '../plan/model.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
 import { dataFolder, type MemberRecord, memberKey } from '../planner/records.ts';
 import type { Action, MemberWork } from '../planner/steps.ts';
@@ -24,6 +24,7 @@ export async function bringUp(context: StepContext, work: MemberWork): Promise<v
     generation: 0,
     isSupervised: false,
     isAttached: false,
+    isFresh: isPeerGroup(service),
     outputs: {},
   };
   const member = new ActiveMember(context, record);
@@ -109,7 +110,9 @@ class MemberStep {
     if (this.has('ready')) done.ready = undefined;
     if (this.has('attach') || this.has('detach')) done.hooks = undefined;
     // A start that is only being resumed keeps its generation, so the agent does not start the process twice.
-    const isFreshStart = this.has('start') && (this.has('files') || this.has('boot') || this.work.isRestart);
+    const isOutdated = record.done.run !== undefined && record.done.run !== this.inputs.work.run;
+    const isFreshStart =
+      this.has('start') && (isOutdated || this.has('files') || this.has('boot') || this.work.isRestart);
     const changes: Partial<MemberRecord> = { done, generation: record.generation + (isFreshStart ? 1 : 0) };
     if (record.phase === 'terminating') changes.phase = 'serving';
     if (this.has('files')) {
@@ -218,7 +221,7 @@ class MemberStep {
 
   private async detach(): Promise<void> {
     await this.member.detach();
-    await this.member.save({ isAttached: false });
+    await this.member.save({ isAttached: false, isFresh: false });
   }
 
   private async reload(): Promise<void> {

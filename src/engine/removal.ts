@@ -1,3 +1,4 @@
+import { MusterError } from '../base/errors.ts';
 import type { Work } from '../planner/steps.ts';
 import { follow } from './attachment.ts';
 import type { StepContext } from './context.ts';
@@ -9,6 +10,7 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
   const { member: record, isLost, hasFailed } = work;
   const { journal, signal } = context;
   const member = new ActiveMember(context, record);
+  if (work.mustLeaveFirst) throw new MusterError('refused', 'it has yet to leave its peer group');
   if (!isLost) {
     for (const watcher of work.watchers) {
       if (watcher.setup.peering) await follow(new ActiveMember(context, watcher), watcher.setup.peering);

@@ -3,11 +3,13 @@ import { systemClock } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { identify, isAlive } from '../base/processes.ts';
 import { DEFAULT_BATCH_MS, Participant } from '../membership/participant.ts';
+import { keys } from '../membership/records.ts';
 import { MemberRole, WatcherRole } from '../membership/roles.ts';
 import { type Roster, seatOf } from '../membership/roster.ts';
 import { N } from '../membership/table.ts';
 import { checkPlugin, hookIn } from '../plugins/load.ts';
 import { connectStore } from '../store/index.ts';
+import type { Store } from '../store/interface.ts';
 import {
   ALL_SITES,
   checked,
@@ -41,6 +43,8 @@ function durationOf(name: string, value: number | undefined, fallback: number, l
 export class Peer {
   readonly ended: Promise<void>;
   private readonly store: string;
+  /** For a group that spans sites: this member's key, and the one that an adoption at its own site would write. */
+  private readonly siteKeys: { all: string; own: string } | undefined;
   private readonly title: string;
   private readonly role: MemberRole | WatcherRole;
   private readonly participant: Participant;
@@ -63,6 +67,9 @@ export class Peer {
     const isRival = (other: string) => other !== holder && isAlive(JSON.parse(other));
     this.store = checkedStore(options.store);
     this.title = `${self.id} of "${group}"`;
+    const isSpanning = plugin.spansSites && !plugin.watch && site !== ALL_SITES;
+    const keyAt = (where: string) => prefixOf(clusterKey, where, group) + keys.member(self.id);
+    this.siteKeys = isSpanning ? { all: keyAt(ALL_SITES), own: keyAt(site) } : undefined;
     this.ended = this.ending.promise;
     this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner, isRival);
     this.participant = new Participant({
@@ -131,10 +138,18 @@ export class Peer {
     );
   }
 
+  /** Founding a new group here would have existing members join as strangers. */
+  private async checkSite(store: Store): Promise<void> {
+    if (!this.siteKeys || !(await store.get(this.siteKeys.own)) || (await store.get(this.siteKeys.all))) return;
+    const message = `${this.title} is on record at its own site, but its plugin spans sites`;
+    throw new MusterError('refused', message, `Adopt the members with --site ${ALL_SITES}.`);
+  }
+
   private async run(signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
     // Only here is the store made. One that vanishes later is waited for, and not founded anew.
-    await (await connectStore(this.store, true)).close();
+    const store = await connectStore(this.store, true);
+    await this.checkSite(store).finally(() => store.close());
     const how = await this.participant.run(signal);
     if (how === 'failed') throw new MusterError('refused', `${this.title} was marked failed`, NEW_ID_HINT);
     if (this.role instanceof MemberRole && !this.role.hasHadRecord && !this.role.leave) {

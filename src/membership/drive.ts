@@ -45,9 +45,9 @@ export async function drive(options: Drive, decide: (roster: Roster) => Steer | 
       if (typeof steer === 'object') feed.expect(await store.transact(steer));
       if (roster && markOf(roster) !== moved.mark) moved = { mark: markOf(roster), atMs: clock.now() };
       const stillMs = clock.now() - moved.atMs;
-      if (stillMs > timeoutMs + STALL_GRACE_MS) throw stalled(options, roster);
+      if (stillMs > timeoutMs + STALL_GRACE_MS) throw stalled(options, roster, moved.atMs);
       if (!roster || stillMs < NOTEWORTHY_MS) continue;
-      const message = progressOf(roster.state, holdupsOf(roster));
+      const message = progressOf(roster.state, holdupsOf(roster, moved.atMs));
       if (message !== said) options.onProgress?.(message);
       said = message;
     }
@@ -67,10 +67,10 @@ function progressOf(state: GroupView['state'], [first, ...others]: Holdup[]): st
   return `${state}: ${holdupText(first)}${last ? ` | ${last}` : ''}${others.length > 0 ? ` (and ${others.length} more)` : ''}`;
 }
 
-function stalled({ timeoutMs, waysOut }: Drive, roster: Roster | undefined): MusterError {
+function stalled({ timeoutMs, waysOut }: Drive, roster: Roster | undefined, sinceMs: number): MusterError {
   const waited = formatDuration(timeoutMs + STALL_GRACE_MS);
   if (!roster) return new MusterError('failed', `the cluster store gave no answer in ${waited}`);
-  const holdups = holdupsOf(roster);
+  const holdups = holdupsOf(roster, sinceMs);
   const [first, ...others] = holdups;
   const quoted = ({ output }: Holdup) => output.map((line) => `| ${line}`);
   const lines = [

@@ -102,9 +102,9 @@ export class HookRunner {
     return undefined;
   }
 
-  /** Forgets a call that failed and is no longer due. */
+  /** Forgets a call that failed and is no longer due. A `stable` that a leaver has given up on must stay given up. */
   rest(): void {
-    if (this.running || !this.effort) return;
+    if (this.running || !this.effort || this.effort.hook === 'stable') return;
     this.effort = undefined;
     this.onNews();
   }

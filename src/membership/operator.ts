@@ -7,7 +7,7 @@ import { type Drive, drive } from './drive.ts';
 import { readDeparture, readRoster } from './feed.ts';
 import { type Identity, MOST_PEERS } from './records.ts';
 import { isSilent, type Roster, type Seat } from './roster.ts';
-import { adopt, expel, isLastHolder } from './steering.ts';
+import { adopt, expel, holdersOf } from './steering.ts';
 import { E } from './table.ts';
 import { viewOf } from './view.ts';
 
@@ -34,8 +34,9 @@ export async function markFailed(place: Place, name: string, options: Marking): 
   const roster = await readRoster(place.store, place.prefix);
   const seat = findSeat(roster, place.name, name);
   const { id, node } = seat.record;
-  if (isLastHolder(roster, seat) && !options.acceptDataLoss) {
-    const message = `${node} is the last member of "${place.name}", and the data would go with it`;
+  const holders = holdersOf(roster);
+  if (holders.length === 1 && holders[0] === seat && !options.acceptDataLoss) {
+    const message = `${node} is the last member of "${place.name}" that has its data, which would go with it`;
     throw new MusterError('refused', message, `If that is what you want, add --accept-data-loss=${place.name}`);
   }
   const isServing = seat.state !== E && !isSilent(roster, seat);

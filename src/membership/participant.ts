@@ -134,7 +134,11 @@ export class Participant {
     if (!seen) return;
     const hasBeat = ({ snapshot }: Roster) => snapshot.beats.has(this.options.self.id);
     if (hasBeat(seen) && !hasBeat(roster)) this.heartbeat.restore();
-    if (failedIn(roster) !== failedIn(seen)) hooks.hurry();
+    if (failedIn(roster) > failedIn(seen)) {
+      // The hook may be waiting for that very member, and its next try has a view without it.
+      await hooks.interrupt('a member was marked failed');
+      hooks.hurry();
+    }
     // A change cannot end while a member's hook for it runs. If another has begun all the same, it took over.
     const isReverted = seen.isChanging && change?.number !== seen.change?.number;
     if (isReverted && this.options.role.isListed) await hooks.interrupt('the change was reverted');

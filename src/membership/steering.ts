@@ -5,7 +5,7 @@ import type { Transaction } from '../store/interface.ts';
 import { hasSilentMember } from './moves.ts';
 import type { Identity } from './records.ts';
 import { isLive, type Roster, type Seat, seatOf } from './roster.ts';
-import { E, J, JA, N, WITHOUT_NEW_LAYOUT, WJ } from './table.ts';
+import { E, F, J, JA, N, WITHOUT_NEW_LAYOUT, WJ } from './table.ts';
 import { holdupsOf } from './view.ts';
 import { begin, enrol, fail, remove, sweep } from './writes.ts';
 
@@ -94,12 +94,13 @@ export function expel(roster: Roster, id: string, nowMs: number): Steer {
   return roster.isChanging || holdups.length === 0 ? 'done' : 'wait';
 }
 
-/** Whether the group's data would go with this member. */
-export function isLastHolder({ seats, change }: Roster, seat: Seat): boolean {
-  const isNewcomer = ({ state }: Seat) => (state === J || state === JA) && change?.mode === 'ordinary';
-  const holders = seats.filter((each) => isLive(each) && !isNewcomer(each));
-  return holders.length === 1 && holders[0] === seat;
-}
+/** It is joining for the first time, so the group's data is not, or not all, with it. */
+export const isNewcomer = ({ change, isChanging }: Roster, seat: Seat): boolean =>
+  isChanging && seat.isInBatch && change?.kind === 'join' && change.mode === 'ordinary';
+
+/** The members on which the group's data can be counted. */
+export const holdersOf = (roster: Roster): Seat[] =>
+  roster.seats.filter((seat) => isLive(seat) && seat.state !== F && !isNewcomer(roster, seat));
 
 /** Makes members `normal` without a hook. However many they are, they appear all at once. */
 export function adopt(roster: Roster, members: Identity[], nowMs: number): Steer {

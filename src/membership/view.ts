@@ -50,7 +50,12 @@ export function acknowledgedView(roster: Roster): GroupView {
 }
 
 /** The hook of which the group expects an end: null for a step that has none, and undefined if it expects nothing. */
-function awaitedOf(roster: Roster, seat: Seat, survivor: Seat | undefined): HookName | null | undefined {
+function awaitedOf(
+  roster: Roster,
+  seat: Seat,
+  survivor: Seat | undefined,
+  isAsked: boolean,
+): HookName | null | undefined {
   const { state, phase, change, isChanging, seats } = roster;
   if (seat.state === E) return undefined;
   if (isChanging) {
@@ -60,7 +65,7 @@ function awaitedOf(roster: Roster, seat: Seat, survivor: Seat | undefined): Hook
     return isCleaning && seats.some((each) => each.isInBatch && each.state === E) ? 'cleanup' : undefined;
   }
   if (seat.state !== WJ && seat.record.settled !== change?.number) return 'stable';
-  return state !== 'stable' && isSilent(roster, seat) ? null : undefined;
+  return (isAsked || state !== 'stable') && isSilent(roster, seat) ? null : undefined;
 }
 
 export function reportedHoldup(
@@ -80,14 +85,18 @@ export function reportedHoldup(
   };
 }
 
-/** Those that say why come first. */
-export function holdupsOf(roster: Roster): Holdup[] {
+/** Those that say why come first. `askedMs` is when a change was wanted that the group cannot know of. */
+export function holdupsOf(roster: Roster, askedMs?: number): Holdup[] {
   const survivor = survivorOf(roster);
   const holdups = roster.seats.flatMap((seat): Holdup[] => {
     const report = seat.state === E ? undefined : roster.snapshot.beats.get(seat.id)?.report;
-    const hook = report?.hook ?? awaitedOf(roster, seat, survivor);
+    const hook = report?.hook ?? awaitedOf(roster, seat, survivor, askedMs !== undefined);
     if (hook === undefined) return [];
-    const sinceMs = Math.max(roster.change?.beganMs ?? 0, seat.record.sinceMs);
+    const sinceMs = Math.max(
+      roster.change?.beganMs ?? 0,
+      seat.record.sinceMs,
+      roster.state === 'stable' ? (askedMs ?? 0) : 0,
+    );
     const holdup = reportedHoldup(seat.record, report ?? { hook, sinceMs, failures: 0, error: null, output: [] });
     return [{ ...holdup, isReported: report !== undefined, heartbeat: memberOf(roster, seat).heartbeat }];
   });

@@ -59,7 +59,8 @@ export function decide(facts: MemberFacts): Decision {
   if (isRebuilt || treated?.kind === 'down') start = isRun;
 
   const isDisturbed = boot || start || reload || stop || runsOnce;
-  const attach = peering !== undefined && (isStale('hooks') || facts.isDetached);
+  // New inputs or outputs may bring secrets, which the agent has to hide in what hooks print.
+  const attach = peering !== undefined && (isStale('hooks') || facts.isDetached || changed.length > 0 || boot);
   const wanted: Record<Action, boolean> = {
     // What it needs may have been the fault, and is mended by now.
     recheck: treated?.kind === 'down' && !isStopped && hasProbe(service),

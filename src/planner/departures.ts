@@ -1,6 +1,7 @@
 import { groupBy } from '../base/group.ts';
 import type { Departure } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
+import { holdersOf, isNewcomer } from '../membership/steering.ts';
 import { E, WJ } from '../membership/table.ts';
 import { isPeerGroup, type Service } from '../plan/model.ts';
 import type { Fate } from './nodes.ts';
@@ -31,6 +32,7 @@ export class Departures {
   private readonly planned: Map<string, Service>;
   private readonly members: Map<string, MemberRecord[]>;
   private readonly standings = new Map<string, Standing>();
+  private readonly newcomers = new Set<string>();
   private readonly leavers = new Map<string, Leaver[]>();
   private readonly leaving = new Set<MemberRecord>();
 
@@ -41,8 +43,9 @@ export class Departures {
     this.planned = new Map(plan.services.map((service) => [service.name, service]));
     this.members = groupBy(records.members.values(), ({ service }) => service);
     for (const { roster, departed } of observed.groups.values()) {
-      for (const { id, state } of roster?.seats ?? []) {
-        if (state !== WJ) this.standings.set(id, state === E ? 'failed' : 'seated');
+      for (const seat of roster?.seats ?? []) {
+        if (seat.state !== WJ) this.standings.set(seat.id, seat.state === E ? 'failed' : 'seated');
+        if (roster && isNewcomer(roster, seat)) this.newcomers.add(seat.id);
       }
       for (const [id, how] of departed) this.standings.set(id, how);
     }
@@ -73,9 +76,29 @@ export class Departures {
     const { id, service, node, setup } = member;
     if (!isPeerGroup(setup)) return 'outside';
     if (agentOf(observed.nodes.get(node))?.peers.get(service)?.fencedId === id) return 'failed';
+    if (this.adopteesOf(service)?.has(node)) return 'seated';
     // Unknown is not absent.
     const isUnknown = isGroupLost(records, service, observed.groups.get(service)?.roster);
-    return this.standings.get(id) ?? (isUnknown && !this.situation.goal.adopt.has(service) ? 'seated' : 'outside');
+    return this.standings.get(id) ?? (isUnknown && !this.adopteesOf(service) ? 'seated' : 'outside');
+  }
+
+  /** The nodes that are yet to be adopted, if the group is. */
+  adopteesOf(service: string): ReadonlySet<string> | undefined {
+    const { goal, observed } = this.situation;
+    const nodes = goal.adopt.get(service);
+    const { roster, error } = observed.groups.get(service) ?? {};
+    return nodes && !error && !roster?.seats.some(({ state }) => state !== WJ) ? nodes : undefined;
+  }
+
+  isNewcomer(id: string): boolean {
+    return this.newcomers.has(id);
+  }
+
+  /** Whether the group's data is on a machine that is not lost. */
+  hasHolderLeft(service: string): boolean {
+    const roster = this.situation.observed.groups.get(service)?.roster;
+    const holders = new Set(roster && holdersOf(roster).map(({ id }) => id));
+    return this.membersOf(service).some(({ id, node }) => holders.has(id) && !this.fates.get(node)?.isLost);
   }
 
   hasDeparted(member: MemberRecord): boolean {
@@ -96,10 +119,10 @@ export class Departures {
     for (const member of going) this.leaving.add(member);
     // One that is out of its group never comes back. If the plan has a member there, that is a new one.
     const early = new Set(going.filter((member) => wanted.has(member.node) || mustGoEarly(member)));
-    const isGroup = planned !== undefined && isPeerGroup(planned);
+    const isGroup = planned !== undefined && isPeerGroup(planned) && wanted.size > 0;
     const heirs = {
       early: isGroup && members.some((member) => !early.has(member) && this.standingOf(member) === 'seated'),
-      late: isGroup && wanted.size > 0,
+      late: isGroup,
     };
     const leavers = going.map((member): Leaver => {
       const [isEarly, { isLost }] = [early.has(member), this.fates.get(member.node) as Fate];

@@ -5,10 +5,10 @@ import { MusterError } from '../base/errors.ts';
 import { listSome } from '../base/suggest.ts';
 import type { Roster } from '../membership/roster.ts';
 import { isContrary, isSettled } from '../membership/steering.ts';
-import { E, WJ } from '../membership/table.ts';
+import { E } from '../membership/table.ts';
 import { isPeerGroup, type Service } from '../plan/model.ts';
 import { type Departures, isGroupLost } from './departures.ts';
-import type { MemberRecord, Records } from './records.ts';
+import { type MemberRecord, memberKey, type Records } from './records.ts';
 import { blocked, gate, makeStep, type RegroupWork, type Situation, type Step, stepId } from './steps.ts';
 
 const nodesOf = (members: MemberRecord[]) => members.map(({ node }) => node);
@@ -18,8 +18,8 @@ export function groupSteps(situation: Situation, departures: Departures, service
   const { name } = service;
   if (!isPeerGroup(service)) return [];
   const seen = situation.observed.groups.get(name);
-  const isAdopting = situation.goal.adopt.has(name) && !seen?.roster?.seats.some(({ state }) => state !== WJ);
-  const error = seen?.error ?? (isAdopting ? undefined : lostGroup(situation.records, name, seen?.roster));
+  const adoptees = departures.adopteesOf(name);
+  const error = seen?.error ?? (adoptees ? undefined : lostGroup(situation.records, name, seen?.roster));
   if (error) return [blocked(stepId.join(name), name, error, [])];
 
   const leavers = departures.of(name);
@@ -29,13 +29,14 @@ export function groupSteps(situation: Situation, departures: Departures, service
   const handing = (isEarly: boolean) =>
     seated.flatMap((leaver) => (leaver.hasHeir && leaver.isEarly === isEarly ? leaver.member : []));
   const [early, late] = [handing(true), handing(false)];
+  const isAdopted = (node: string) => adoptees?.has(node) && !leavers.some(({ member }) => member.node === node);
   const staying = new Map(service.nodes.map((node) => [node, departures.stayerOn(name, node)]));
   const joiners = [...staying].flatMap(([node, member]) =>
-    member && departures.standingOf(member) === 'seated' ? [] : node,
+    (member && departures.standingOf(member) === 'seated') || isAdopted(node) ? [] : node,
   );
   const wanted = new Set([...staying.values()].flatMap((member) => member?.id ?? []));
   const work = (more: Partial<RegroupWork>): RegroupWork => {
-    return { kind: 'regroup', service, wanted, joiners: [], leavers: new Set(), isAdopting: false, ...more };
+    return { kind: 'regroup', service, wanted, joiners: [], leavers: new Set(), ...more };
   };
   const leaving = (id: string, members: MemberRecord[], holds: string[], after: string[]) => {
     const detail = `${listSome(nodesOf(members))} (data moves to the others first)`;
@@ -43,24 +44,40 @@ export function groupSteps(situation: Situation, departures: Departures, service
     return makeStep({ id, action: 'leave', service: name, detail, work: work({ leavers }), holds, after });
   };
 
-  const steps: Step[] = [];
+  const steps = adoptees ? [adoptStep(situation, departures, service, adoptees)] : [];
   const holds = [gate.service(name)];
-  const afterMembers = [gate.members(name), gate.weakened(name), gate.leavingEarly(name)];
+  const afterMembers = [gate.members(name), gate.weakened(name), gate.leavingEarly(name), stepId.adopt(name)];
   if (early.length > 0) {
     // It cannot wait for the service's other steps, as some of those wait for the places that it frees.
     const lost = leavers.flatMap(({ member, isLost }) => (isLost ? stepId.remove(name, member.node) : []));
     const present = nodesOf(departures.membersOf(name)).flatMap((node) => [gate.machine(node), gate.agent(node)]);
-    steps.push(leaving(stepId.leaveEarly(name), early, holds, [...lost, ...present]));
+    steps.push(leaving(stepId.leaveEarly(name), early, holds, [...lost, ...present, stepId.adopt(name)]));
   }
   const why = reasonToSettle(situation, departures, name, wanted);
   if (joiners.length > 0 || why) {
-    const action = joiners.length === 0 ? 'settle' : isAdopting ? 'adopt' : 'join';
+    const action = joiners.length === 0 ? 'settle' : 'join';
     const detail = [listSome(joiners), why && `(${why})`].filter(Boolean).join(' ');
     const fields = { action, service: name, detail, holds, after: afterMembers };
-    steps.push(makeStep({ id: stepId.join(name), ...fields, work: work({ joiners, isAdopting }) }));
+    steps.push(makeStep({ id: stepId.join(name), ...fields, work: work({ joiners }) }));
   }
   if (late.length > 0) steps.push(leaving(stepId.leave(name), late, holds, [...afterMembers, stepId.join(name)]));
   return steps;
+}
+
+function adoptStep({ records }: Situation, departures: Departures, service: Service, adoptees: ReadonlySet<string>) {
+  const { name } = service;
+  const members = new Map([...adoptees].map((node) => [node, records.members.get(memberKey(name, node))]));
+  const nodes = [...members].flatMap(([node, member]) => (member && departures.hasDeparted(member) ? [] : node));
+  return makeStep({
+    id: stepId.adopt(name),
+    action: 'adopt',
+    service: name,
+    detail: `${listSome(nodes)} (as a cluster already)`,
+    work: { kind: 'adopt', service, nodes },
+    // Leavers among them are adopted too, and must not be forgotten first.
+    holds: [gate.service(name)],
+    after: [...members.values()].includes(undefined) ? [gate.members(name)] : [],
+  });
 }
 
 /** An empty store never means a new cluster: its members would join as strangers, with their data unaccounted for. */
@@ -80,7 +97,10 @@ function reasonToSettle(situation: Situation, departures: Departures, name: stri
     .filter(({ id, state }) => state !== E && !reachable.has(id))
     .map(({ record }) => record.node);
   if (lost.length > 0) return `to be marked failed: ${listSome(lost)}`;
-  if (isSettled(roster, wanted)) return undefined;
+  const isUnrecorded = departures
+    .membersOf(name)
+    .some((member) => member.isFresh && wanted.has(member.id) && departures.standingOf(member) === 'seated');
+  if (isSettled(roster, wanted)) return isUnrecorded ? 'who has joined is put on record' : undefined;
   return roster.state === 'stable' ? 'a hook has yet to succeed' : `the group is at "${roster.state}"`;
 }
 
@@ -96,6 +116,7 @@ export function disbandSteps({ plan, records }: Situation): Step[] {
         stepId.remove(each.service, each.node),
         stepId.member(each.service, each.node),
       ]);
+      after.push(gate.members(service));
       const work = { kind: 'disband', service } as const;
       const detail = 'its keys leave the cluster store';
       return makeStep({ id: stepId.disband(service), action: 'disband', service, detail, work, after });

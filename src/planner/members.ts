@@ -1,6 +1,6 @@
 import { MusterError } from '../base/errors.ts';
 import { placeOf } from '../membership/notices.ts';
-import { hasProbe, hasProcess, type Read, type Self, type Service } from '../plan/model.ts';
+import { hasProbe, hasProcess, isPeerGroup, type Read, type Self, type Service } from '../plan/model.ts';
 import { type Decision, decide, decideForLeaver, isServing, type MemberFacts } from './actions.ts';
 import type { Departures } from './departures.ts';
 import { groupSteps } from './groups.ts';
@@ -66,6 +66,7 @@ export class MemberPlanner {
     try {
       const seated = this.departures.membersOf(name).filter((each) => this.departures.standingOf(each) === 'seated');
       for (const { setup } of seated) checkDriver(service, setup);
+      checkUngrouping(this.situation, service);
       return this.memberSteps(service, needs, Boolean(commands.once) && once?.key !== service.onceKey);
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
@@ -202,6 +203,13 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
       ...(record ? [] : [gate.crowded(node)]),
     ],
   });
+}
+
+/** In the middle of a change, data is where neither layout says. */
+function checkUngrouping({ observed }: Situation, service: Service): void {
+  if (isPeerGroup(service) || !observed.groups.get(service.name)?.roster?.isChanging) return;
+  const message = `"${service.name}" cannot stop being a peer group while a change is under way`;
+  throw new MusterError('refused', message, 'Put its hooks back, and finish or revert that change first.');
 }
 
 /** A datastore's members cannot be turned into another's, one at a time. */

@@ -75,8 +75,8 @@ export interface Goal {
   abandon: ReadonlySet<string>;
   /** Members to restart, each with the generation that it had when that was asked. */
   restart: ReadonlyMap<string, number>;
-  /** Peer groups whose members already form a cluster. */
-  adopt: ReadonlySet<string>;
+  /** For a peer group, the nodes whose members form a cluster already. */
+  adopt: ReadonlyMap<string, ReadonlySet<string>>;
 }
 
 export const nothingObserved = (): Observed => ({
@@ -91,7 +91,7 @@ export const PLAIN_GOAL: Goal = {
   replace: new Set(),
   abandon: new Set(),
   restart: new Map(),
-  adopt: new Set(),
+  adopt: new Map(),
 };
 
 export function agentOf(seen: NodeObservation | undefined): AgentState | undefined {

@@ -56,6 +56,8 @@ export interface MemberRecord {
   isSupervised: boolean;
   /** The agent may have been given its part in a peer group. */
   isAttached: boolean;
+  /** It was made for a peer group, and has not been seen to join. Any other member may have data. */
+  isFresh: boolean;
   outputs: Record<string, Json>;
 }
 

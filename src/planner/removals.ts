@@ -48,6 +48,7 @@ export function removalSteps(
       if (isEarly) {
         if (!planned.has(service) && !fate.isLost) early.add(service);
         step.holds.push(gate.crowded(member.node));
+        step.after.push(stepId.adopt(service));
         if (!fate.isLost) step.after.push(...afterEarly, stepId.leaveEarly(service));
       } else {
         step.after.push(...afterAll, ...turn);
@@ -95,14 +96,14 @@ function relationsOf({ plan, records }: Situation): Map<string, { needs: string[
 
 /** Whether data goes with a member. A peer's does not if the others take it first, or have already. */
 function isAtRisk({ member, isLost, hasHeir }: Leaver, departures: Departures, planned: Service | undefined): boolean {
-  const { service, setup } = member;
+  const { id, service, setup, isFresh } = member;
   const isDatastore = setup.datastore || planned?.datastore === true;
   if (!isPeerGroup(setup)) return isDatastore;
-  if (departures.standingOf(member) !== 'seated') return false;
-  if (!isLost) return !hasHeir;
-  const lost = new Set(departures.of(service).flatMap((leaver) => (leaver.isLost ? leaver.member : [])));
-  const survives = (each: MemberRecord) => !lost.has(each) && departures.standingOf(each) === 'seated';
-  return isDatastore || !departures.membersOf(service).some(survives);
+  if (departures.hasDeparted(member)) return false;
+  // Until it has joined, it can be dropped with no handover. It has data then only if it served before its group did.
+  if (departures.standingOf(member) === 'outside') return isDatastore && !isFresh;
+  if (!isLost) return !hasHeir || (isDatastore && !isFresh && departures.isNewcomer(id));
+  return isDatastore || !departures.hasHolderLeft(service);
 }
 
 function removalStep(
@@ -118,7 +119,11 @@ function removalStep(
   const out = { failed: 'it was marked failed', left: 'it has left its group', seated: undefined, outside: undefined };
   const why = ending ?? out[standing] ?? (planned ? 'no longer placed there' : 'not in the plan');
   const words = [setup.commands.terminate && 'terminate', member.isSupervised && 'stop'].filter(Boolean).join(', ');
-  const risk = { isAtRisk: isAtRisk(leaver, departures, planned), hasFailed: standing === 'failed' };
+  const risk = {
+    isAtRisk: isAtRisk(leaver, departures, planned),
+    hasFailed: standing === 'failed',
+    mustLeaveFirst: standing === 'seated' && leaver.hasHeir,
+  };
   return makeStep({
     id: stepId.remove(service, node),
     action: 'remove',

@@ -41,8 +41,6 @@ export interface RegroupWork {
   /** Nodes, as their members may not exist yet. */
   joiners: string[];
   leavers: ReadonlySet<string>;
-  /** The joiners form a cluster already. */
-  isAdopting: boolean;
 }
 
 export type Work =
@@ -52,6 +50,8 @@ export type Work =
   | { kind: 'remove-agent'; node: NodeRecord }
   | MemberWork
   | RegroupWork
+  /** The members on these nodes form a cluster already. */
+  | { kind: 'adopt'; service: Service; nodes: string[] }
   | { kind: 'disband'; service: string }
   /** `isLost`: its machine is gone or given up, so only the record goes. `isAtRisk`: data goes with it. `watchers` have yet to hear that it left. */
   | {
@@ -60,6 +60,8 @@ export type Work =
       isLost: boolean;
       isAtRisk: boolean;
       hasFailed: boolean;
+      /** It is still in its peer group. The gates hold it back until it is not. */
+      mustLeaveFirst: boolean;
       watchers: MemberRecord[];
     }
   /** `isAbandoned`: the machine is not asked. */
@@ -106,6 +108,7 @@ export const stepId = {
   member: (service: string, node: string) => `member ${service}/${node}`,
   once: (service: string) => `once ${service}`,
   remove: (service: string, node: string) => `remove ${service}/${node}`,
+  adopt: (service: string) => `adopt ${service}`,
   join: (service: string) => `join ${service}`,
   leave: (service: string) => `leave ${service}`,
   leaveEarly: (service: string) => `leave ${service} early`,
@@ -121,7 +124,7 @@ export function makeStep(fields: Pick<Step, 'id' | 'action' | 'detail' | 'work'>
 /** A step that only fails, with the reason why a service cannot be planned. */
 export function blocked(id: string, service: string, error: MusterError, after: string[]): Step {
   const work = { kind: 'blocked', error } as const;
-  const holds = [gate.service(service), gate.members(service)];
+  const holds = [gate.service(service), gate.members(service), stepId.leaveEarly(service)];
   return makeStep({ id, action: 'blocked', service, detail: error.message, work, holds, after });
 }
 

@@ -112,6 +112,8 @@ export class SqliteStore implements Store {
       // An open file outlives its name, and would go on answering with nobody else to write to it.
       if (this.inodeOnDisk() !== this.inode) throw new MusterError('failed', `${this.database.name} has been removed`);
       const changes = read(since);
+      if (changes.revision < since)
+        throw new MusterError('failed', `${this.database.name} has been restored from a copy`);
       if (changes.revision === since && changes.deletes.length === 0) continue;
       since = changes.revision;
       yield changes;

@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import Database from 'better-sqlite3';
 import { describe, expect, test } from 'vitest';
-import { hooksOf, ringProject } from '../support/groups.ts';
+import { ringProject } from '../support/groups.ts';
 
 const NAME = ['--name', 'shop'];
 const isRunning = (shop, pid) => shop.processes().some((each) => each.pid === pid);
@@ -168,18 +169,82 @@ test('a lost store is unreachable and never a new cluster, until its members are
   expect(await shop.exits(1, 'mark-failed', 'ring', 'app-1', ...NAME)).toContain('the cluster store is unreachable');
   expect((await shop.run('apply', '--yes', '--var', 'size=2')).stderr).toMatch(/--accept-data-loss|--adopt ring/);
   expect((await shop.run('apply', '--yes', '--var', 'size=3')).stderr).toContain('muster apply --adopt ring');
+  expect(await shop.exits(3, 'replace', 'app-1', '--yes', ...NAME)).toContain('Not started: ');
   await shop.size(3, '--adopt', 'ring');
   await shop.expectStable(1, 2, 3);
-  expect(shop.note().join()).not.toMatch(/joining|config_ready/);
-  await shop.size(2);
+  expect(shop.note().join()).not.toMatch(/joining|config_ready|leaving/);
+});
+
+test.each([
+  [2, 'app-3', ['changing', 'config_ready', 'leaving']],
+  [4, 'app-4', ['joining', 'config_ready']],
+])('adopting 3 members with a plan for %i moves the data of %s', async (size, node, hooks) => {
+  const shop = ringProject({ datastore: true });
+  await shop.size(3);
+  await shop.inStore((store) => store.transact({ writes: [{ deletePrefix: '' }] }));
+  shop.takeLog();
+  await shop.size(size, '--adopt', 'ring');
+  expect(shop.hooksOn(node).filter((hook) => !hook.startsWith('sta'))).toEqual(hooks);
+  expect([shop.hooksOn('app-1').includes('joining'), (await shop.view()).members.length]).toEqual([false, size]);
+});
+
+test('a cluster that Muster did not make is adopted whole', async () => {
+  const shop = ringProject();
+  await shop.size(2, '--adopt', 'ring');
   await shop.expectStable(1, 2);
+  expect(shop.hooksOn('app-1')).toEqual(['startup', 'stable']);
+});
+
+test('members reload a store that is restored in place', async () => {
+  const shop = ringProject();
+  await shop.size(2);
+  const [file, copy] = [join(shop.state, 'shop/cluster.db'), join(shop.notes, 'copy.db')];
+  const copyStore = async (from, to) => {
+    const database = new Database(from);
+    await database.backup(to).finally(() => database.close());
+  };
+  await copyStore(file, copy);
+  await shop.size(3);
+  await shop.size(2);
+  await copyStore(copy, file);
+  await shop.size(1);
+  await shop.expectStable(1);
+});
+
+test('mark-failed frees a hook that hangs on the dead member', async () => {
+  const shop = ringProject({ hooks: { config_ready: 'grep -q \'"error"\' "$MUSTER_VIEW" || sleep 1000' } });
+  const apply = shop.startSize(2);
+  await expect.poll(() => shop.processes().filter(({ command }) => command === 'sleep 1000')).toHaveLength(2);
+  await shop.ok('mark-failed', 'ring', 'app-2', '--yes', ...NAME);
+  await shop.expectStable(1);
+  await apply.ended;
+});
+
+test('a leaver that is taken back gets the edit that it missed', async () => {
+  const shop = ringProject({
+    timeout: '1s',
+    env: { WORD: 'old' },
+    run: 'echo $WORD >"$NOTES/$MUSTER_NODE"; exec sleep 1000',
+  });
+  await shop.size(2);
+  shop.edit('"old"', '"new"');
+  shop.touch('fail-app-1-changing');
+  await shop.sizeExits(1, 1);
+  await shop.size(2);
+  expect([shop.note('app-1'), shop.note('app-2')]).toEqual([['new'], ['new']]);
 });
 
 test('a secret that a hook prints reaches neither the cluster store nor a report', async () => {
+  const boot = `echo hunter$((1 + 1))-made >made; echo "{\\"made\\": {\\"secret\\": \\"$(cat made)\\"}}" >"$MUSTER_OUTPUT"`;
   const env = { TOKEN: { secret: 'hunter2-token' } };
-  const shop = ringProject({ env, timeout: '200ms', hooks: { ...hooksOf(), joining: 'echo "with $TOKEN"; false' } });
+  const shop = ringProject({
+    env,
+    timeout: '200ms',
+    boot,
+    hooks: { joining: 'echo "with $TOKEN $(cat made)"; false' },
+  });
   const printed = (await shop.sizeExits(1, 1)) + JSON.stringify(await shop.view()) + (await shop.ok('logs', ...NAME));
   const stored = ['', '-wal'].map((end) => readFileSync(join(shop.state, `shop/cluster.db${end}`), 'latin1')).join();
-  expect(stored).toContain('with [secret]');
+  expect(stored).toContain('with [secret] [secret]');
   expect(printed + stored).not.toContain('hunter2');
 });

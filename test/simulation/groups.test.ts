@@ -131,6 +131,59 @@ test('a replaced member goes on running until its watchers have let go', async (
   expect(breaches).toEqual([]);
 });
 
+describe('the guard on data loss', () => {
+  const edited = (loaded, changes) => {
+    const [service, ...others] = loaded.plan.services;
+    return {
+      ...loaded,
+      plan: {
+        ...loaded.plan,
+        services: [
+          { ...service, ...changes },
+          ...(changes.peering === undefined && 'peering' in changes ? [] : others),
+        ],
+      },
+    };
+  };
+  const plain = (names) => edited(ring(names), { datastore: true, peering: undefined });
+  const stalling = (simulation, loaded, broken) => {
+    simulation.cloud.peers.broken.add(broken);
+    return expect(simulation.run('apply', loaded)).rejects.toThrow('no progress');
+  };
+
+  test('does not count on a newcomer that has no data yet', async () => {
+    const simulation = await founded(1, 'a');
+    await stalling(simulation, ring('ab'), 'a changing');
+    await expect(simulation.markFailed('ring', 'a')).rejects.toMatchObject({ code: 'refused' });
+    simulation.cloud.lose('a');
+    await expect(simulation.run('apply', ring('ab'))).rejects.toMatchObject({ code: 'refused' });
+  });
+
+  test('covers a member that served before its group did', async () => {
+    const simulation = await Simulation.start(1);
+    await simulation.run('apply', plain('abc'));
+    await stalling(simulation, edited(ring('abc'), { datastore: true }), 'c joining');
+    await expect(simulation.run('apply', edited(ring('ab'), { datastore: true }))).rejects.toThrow('their data');
+  });
+
+  test('keeps a group whose hooks are taken away in the middle of a change', async () => {
+    const simulation = await founded(1, 'ab');
+    await stalling(simulation, ring('abc'), 'a config_ready');
+    await expect(simulation.run('apply', plain('abc'))).rejects.toThrow('cannot stop being a peer group');
+    simulation.cloud.peers.broken.clear();
+    await simulation.run('apply', ring('abc'));
+    await expectWhole(simulation, ring('abc'));
+  });
+});
+
+test('apply names the member whose silence keeps a change from beginning', async () => {
+  const simulation = await founded(1, 'ab');
+  const { cloud, clock } = simulation;
+  cloud.machineNamed('a').members.get('ring').peer.stopping.abort();
+  await clock.drive(clock.sleep(100));
+  await expect(simulation.run('apply', ring('abc'))).rejects.toThrow('at "stable": a is unreachable');
+});
+
 test('a leaver stays if the member that was to take its keys is lost', async () => {
   const simulation = await founded(1, 'ab');
   const { cloud } = simulation;

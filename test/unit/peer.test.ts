@@ -133,6 +133,12 @@ test('a member puts its heartbeat back if that is taken away', async () => {
   await expect.poll(members).toMatchObject({ members: [{ heartbeat: 'alive' }] });
 });
 
+test('a member that was adopted at its own site does not found a group that spans sites', async () => {
+  const { peer, adopt } = ring();
+  await adopt([{ id: 'a', address: 'host-a' }]);
+  await expect(peer('a', { spansSites: true }).join()).rejects.toThrow('its plugin spans sites');
+});
+
 test('a non-member that is asked to leave writes nothing, and a newcomer that is still waiting just goes', async () => {
   const { peer, joined, states, stored } = ring();
   await joined('a');
