@@ -23,6 +23,7 @@ export class Supervisor {
   private readonly log: (message: string) => void;
   private stopping = new AbortController();
   private loop: Promise<void> = Promise.resolve();
+  private halting: Promise<void> = Promise.resolve();
   private created: Promise<Driver | undefined> | undefined;
   private crashes = 0;
   private lastExit: string | undefined;
@@ -69,17 +70,24 @@ export class Supervisor {
     return this.halt(timeoutMs);
   }
 
-  async restart(): Promise<void> {
-    await this.halt(this.stored.assignment.stopTimeoutMs);
-    [this.crashes, this.lastExit] = [0, undefined];
-    this.start();
+  restart(): Promise<void> {
+    return this.halt(this.stored.assignment.stopTimeoutMs, () => {
+      [this.crashes, this.lastExit] = [0, undefined];
+      this.start();
+    });
   }
 
-  private async halt(timeoutMs: number): Promise<void> {
-    this.stopping.abort();
-    await this.loop;
-    await this.endProcess(timeoutMs);
-    this.stored.running = undefined;
+  /** They take turns, with what follows each: one that lingered would end the process that the next had started. */
+  private halt(timeoutMs: number, then?: () => void): Promise<void> {
+    const halt = async () => {
+      this.stopping.abort();
+      await this.loop;
+      await this.endProcess(timeoutMs);
+      this.stored.running = undefined;
+      then?.();
+    };
+    this.halting = this.halting.then(halt, halt);
+    return this.halting;
   }
 
   private endProcess(graceMs: number): Promise<void> {

@@ -1,4 +1,5 @@
+import { cassandra } from './cassandra/index.ts';
 import type { DriverDefinition } from './interface.ts';
 import { memcached } from './memcached/index.ts';
 
-export const drivers: DriverDefinition[] = [memcached];
+export const drivers: DriverDefinition[] = [cassandra, memcached];

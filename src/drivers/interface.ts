@@ -56,8 +56,8 @@ export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$Z
   defaults: { port: number; timeoutMs?: number; stopTimeoutMs?: number };
   /** What its services may say, besides `port`. Every key is optional, so that one fault hides no other. */
   serviceKeys: Keys;
-  /** Keys that cannot change while the service has members. */
-  fixedKeys: string[];
+  /** Keys that cannot change while the service has members, each with its default, which may be spelt out. */
+  fixed: Record<string, string | number | null>;
   /** Its data does not survive a restart. */
   isVolatile?: boolean;
   /** Reports faults that the keys' schemas do not find, each at a path within the service. */

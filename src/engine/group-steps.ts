@@ -45,7 +45,11 @@ export async function regroup(context: StepContext, work: RegroupWork): Promise<
   const { clock } = context.world;
   const place = await placeOf(context, work.service);
   const identities = identitiesOn(context, name, work.joiners);
-  const course = { ...work, known: new Set(membersOf(ledger, name).map(({ id }) => id)) };
+  const course = {
+    ...work,
+    isGentle: work.service.driver !== undefined,
+    known: new Set(membersOf(ledger, name).map(({ id }) => id)),
+  };
   await drive(
     { ...place, signal, onProgress: progress, waysOut: (...state) => waysOut(name, ...state) },
     async (roster) => {

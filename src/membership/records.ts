@@ -49,6 +49,8 @@ const changeSchema = z.object({
   mode: z.enum(['ordinary', 'reversal', 'instant', 'adopting']),
   /** Who joins or leaves. Naming them here moves any number of members in one write. */
   batch: z.array(z.string()),
+  /** In a join that is undone, those that had only begun `joining` run `leaving` too. */
+  isGentle: z.optional(z.boolean()),
   beganMs: z.number(),
 });
 

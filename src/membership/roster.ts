@@ -1,6 +1,6 @@
 import type { GroupState, MemberState } from '../../lib/groups.js';
 import type { Change, MemberRecord, Snapshot } from './records.ts';
-import { E, F, J, JC, L, N, PHASES, type Phase, WJ, WL } from './table.ts';
+import { E, F, J, JA, JC, L, N, PHASES, type Phase, WJ, WL } from './table.ts';
 
 export interface Seat {
   id: string;
@@ -70,7 +70,7 @@ function stateOf(record: MemberRecord, change: Change | undefined, isInBatch: bo
   if (change.mode !== 'instant') return change.kind === 'join' ? J : L;
   if (change.kind === 'join') return N;
   // Its join was undone. If its `joining` hook never succeeded, its `leaving` hook cannot be counted on.
-  return record.state === JC ? F : E;
+  return record.state === JC || (record.state === JA && change.isGentle) ? F : E;
 }
 
 /**

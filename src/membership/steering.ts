@@ -22,6 +22,8 @@ export interface Course {
   /** Who is to have joined, and to have left, before this is done. */
   joiners: Identity[];
   leavers: ReadonlySet<string>;
+  /** Its `joining` hook may take data before it ends, and its `leaving` hook copes with one that did not end. */
+  isGentle?: boolean;
 }
 
 /** The next write that brings a group to a course. It knows its whole batch, and so begins a change at once. */
@@ -65,20 +67,20 @@ export function isContrary(roster: Roster, wanted: ReadonlySet<string>): boolean
   return roster.state !== 'finished leaving' || batch.some(({ id }) => snapshot.beats.get(id)?.report?.failures);
 }
 
-function turnBack(roster: Roster, { wanted }: Course, nowMs: number): Transaction | undefined {
+function turnBack(roster: Roster, { wanted, isGentle }: Course, nowMs: number): Transaction | undefined {
   const { change, seats } = roster;
   const isOrdinary = change?.mode === 'ordinary';
   const batch = seats.filter((seat) => seat.isInBatch && isLive(seat));
   if (!isContrary(roster, wanted)) {
     // A newcomer has no data until it has the layout, so it can be dropped from a change that goes on.
-    const unwanted = batch.find(({ id, state }) => (state === J || state === JA) && !wanted.has(id));
+    const unwanted = batch.find(({ id, state }) => (state === J || (state === JA && !isGentle)) && !wanted.has(id));
     return unwanted && isOrdinary ? fail(roster, unwanted, nowMs) : undefined;
   }
   const isJoin = change?.kind === 'join';
   // While this member is without the new layout no data has moved, and the write holds only if it still is.
   const witness = seats.find((seat) => isLive(seat) && (!seat.hasStarted || WITHOUT_NEW_LAYOUT.includes(seat.state)));
   if (witness && isOrdinary) {
-    return begin(roster, { kind: 'leave', mode: 'instant', batch: isJoin ? batch : [], nowMs }, [witness]);
+    return begin(roster, { kind: 'leave', mode: 'instant', batch: isJoin ? batch : [], isGentle, nowMs }, [witness]);
   }
   return begin(roster, { kind: isJoin ? 'leave' : 'join', mode: 'reversal', batch, nowMs });
 }

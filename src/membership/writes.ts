@@ -48,17 +48,16 @@ export function remove(roster: Roster, seat: Seat, how: Departure): Transaction 
 export const fail = (roster: Roster, seat: Seat, nowMs: number): Transaction =>
   seat.state === WJ ? remove(roster, seat, 'failed') : update(roster, seat, { state: E, sinceMs: nowMs });
 
-export type Beginning = Pick<Change, 'kind' | 'mode'> & { batch: Pick<Seat, 'id'>[]; nowMs: number };
+export type Beginning = Pick<Change, 'kind' | 'mode' | 'isGentle'> & { batch: Pick<Seat, 'id'>[]; nowMs: number };
 
 /** `witnesses` must not have changed either. */
-export function begin(roster: Roster, { kind, mode, batch, nowMs }: Beginning, witnesses: Seat[] = []): Transaction {
+export function begin(roster: Roster, { batch, nowMs, ...manner }: Beginning, witnesses: Seat[] = []): Transaction {
   const number = (roster.change?.number ?? 0) + 1;
   const change: Change = {
     number,
     id: `${number}-${Math.floor(nowMs).toString(36)}`,
     previousId: roster.change?.id ?? null,
-    kind,
-    mode,
+    ...manner,
     batch: batch.map(({ id }) => id),
     beganMs: nowMs,
   };

@@ -25,7 +25,7 @@ export function readDriver(checker: Checker, path: Path, driver: DriverDefinitio
   driver.check?.(options, (inner, message) => checker.fault([...path, ...inner], message));
   const port = settings.port ?? driver.defaults.port;
   const fixed = Object.fromEntries(
-    driver.fixedKeys.map((key) => [key, key === 'port' ? port : (options[key] ?? null)]),
+    Object.entries(driver.fixed).map(([key, fallback]) => [key, (given[key] ?? fallback) as Json]),
   );
   return { name: driver.name, port, options, fixed, isVolatile: driver.isVolatile ?? false };
 }

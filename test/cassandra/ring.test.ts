@@ -65,6 +65,23 @@ test('a shrink below a replication factor is refused and reversed, and a killed 
   expect(await db.rows(first, 'twice')).toEqual(rows);
 });
 
+test('reverting a growth keeps the rows of a newcomer that bootstrapped while its agent was dead', async () => {
+  const db = ring();
+  await db.resize(1);
+  const apply = db.start('apply', '--yes', '--var', 'size=2');
+  await expect.poll(async () => (await db.members('db'))[1]?.pid, PATIENTLY).toBeTruthy();
+  apply.signal('SIGKILL');
+  process.kill((await db.json('status')).nodes[1].agent.pid, 'SIGKILL');
+  await expect.poll(async () => (await db.nodetool('db-1', 'status')).match(/^UN /gm), PATIENTLY).toHaveLength(2);
+  const [first] = await db.addresses();
+  const rows = await db.fill(first, 'single', 1);
+  expect((await db.group()).members[1].state).toBe('joining, acknowledged change');
+
+  await db.resize(1);
+  await db.expectRing(['db-1']);
+  expect(await db.rows(first, 'single')).toEqual(rows);
+});
+
 test('a server that cannot start fails the join with its reason, and mending the plan is enough', async () => {
   const db = ring();
   db.edit('    heap: 512M', '    heap: 512M\n    settings: { no_such_setting: 1 }');

@@ -9,6 +9,7 @@ const QUICK = [
   { size: 3, failures: 1, isOneAtATime: true },
   { size: 4, failures: 0, arrivals: 'abcd' },
   { size: 3, failures: 1, edits: 3 },
+  { size: 3, failures: 0, edits: 3, isGentle: true },
   { size: 4, failures: 0, edits: 2 },
 ];
 

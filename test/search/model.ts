@@ -64,8 +64,8 @@ export class Model {
   stores = new Pool();
   decisions = new Pool();
 
-  constructor({ size, failures, edits = 0, arrivals, isOneAtATime = false, plant = {} }) {
-    Object.assign(this, { ids: [...'abcd'.slice(0, size)], failures, edits, arrivals, isOneAtATime, plant });
+  constructor({ size, failures, edits = 0, arrivals, isOneAtATime = false, isGentle, plant = {} }) {
+    Object.assign(this, { ids: [...'abcd'.slice(0, size)], failures, edits, arrivals, isOneAtATime, isGentle, plant });
   }
 
   /** `ran`, `hasData` and `hasMoved` are what has truly happened, which only the checks know. */
@@ -132,7 +132,7 @@ export class Model {
     const joiners = [...wanted].filter((id) => !this.departureOf(store, id)).map(identityOf);
     const leavers = new Set(this.ids.filter((id) => !wanted.includes(id)));
     try {
-      const course = { known: new Set(this.ids), wanted: new Set(wanted), joiners, leavers };
+      const course = { known: new Set(this.ids), wanted: new Set(wanted), joiners, leavers, isGentle: this.isGentle };
       const decision = steer(this.roster(store), course, 0);
       return typeof decision === 'object' ? this.decisions.add({ write: this.write(decision) }) : undefined;
     } catch (error) {

@@ -1,6 +1,7 @@
 // The text of Cassandra's configuration files.
 
 import { join } from 'node:path';
+import { DEFAULTS } from './keys.ts';
 import { type Member, siteOf, storageOf, storagePortOf } from './member.ts';
 
 const HEADER = '# Muster writes this file at each start of the server. Edit the plan instead.\n';
@@ -26,7 +27,7 @@ export function cassandraYaml(member: Member, seeds: string[]): string {
     ...defaultSettings(options.settings?.commitlog_sync),
     ...options.settings,
     cluster_name: options.cluster_name ?? `${member.deployment}-${member.service}`,
-    num_tokens: options.num_tokens ?? 16,
+    num_tokens: options.num_tokens ?? DEFAULTS.num_tokens,
     partitioner: 'org.apache.cassandra.dht.Murmur3Partitioner',
     endpoint_snitch: 'GossipingPropertyFileSnitch',
     seed_provider: [

@@ -6,6 +6,8 @@ const seed = matching(
   'one address or host name, with or without a storage port',
 );
 
+export const DEFAULTS = { site: 'dc1', num_tokens: 16, storage_port: 7000 };
+
 export const serviceKeys = {
   cluster_name: optional(filled, 'The same on every site of a ring. Default DEPLOYMENT-SERVICE.'),
   site: optional(name, 'The data centre. Default dc1.'),

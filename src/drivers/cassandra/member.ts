@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { codeOf } from '../../base/errors.ts';
 import { resolvePath } from '../../base/paths.ts';
 import type { DriverContext } from '../interface.ts';
-import type { Options } from './keys.ts';
+import { DEFAULTS, type Options } from './keys.ts';
 
 export type Member = DriverContext<Options>;
 
@@ -29,9 +29,9 @@ export interface Memory {
   hostId?: string;
 }
 
-export const siteOf = ({ options }: Member): string => options.site ?? 'dc1';
+export const siteOf = ({ options }: Member): string => options.site ?? DEFAULTS.site;
 
-export const storagePortOf = ({ options }: Member): number => options.storage_port ?? 7000;
+export const storagePortOf = ({ options }: Member): number => options.storage_port ?? DEFAULTS.storage_port;
 
 /** Nodes with loopback addresses are all on one machine. */
 export const sharesMachine = ({ self }: Member): boolean => /^127\.[\d.]+$/.test(self.address);

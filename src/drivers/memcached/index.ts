@@ -7,11 +7,9 @@ const megabytes = z.pipe(
   z.transform((size) => Number.parseInt(size, 10) * (/g/i.test(size) ? 1024 : 1)),
 );
 
-/** Spelling out the default must not count as a change of this fixed key. */
-const keyHash = z.pipe(
-  z.enum(['md5', 'fnv1a_64'], { error: 'must be md5 or fnv1a_64' }),
-  z.transform((name) => (name === 'md5' ? undefined : name)),
-);
+const keyHash = z.enum(['md5', 'fnv1a_64'], { error: 'must be md5 or fnv1a_64' });
+
+const DEFAULT_PORT = 11211;
 
 const serviceKeys = {
   memory: optional(megabytes, 'The memory for items on each member, such as 512MB or 2GB. Default 64MB.'),
@@ -51,9 +49,9 @@ function faultOf(name: string, value: string): string | undefined {
 
 export const memcached: DriverDefinition<typeof serviceKeys> = {
   name: 'memcached',
-  defaults: { port: 11211 },
+  defaults: { port: DEFAULT_PORT },
   serviceKeys,
-  fixedKeys: ['port', 'hash'],
+  fixed: { port: DEFAULT_PORT, hash: 'md5' },
   isVolatile: true,
   check({ settings = {} }, fault) {
     for (const [name, value] of Object.entries(settings)) {
