@@ -5,10 +5,9 @@ import { drive } from '../membership/drive.ts';
 import { readDeparture } from '../membership/feed.ts';
 import { adoptMembers, type Place } from '../membership/operator.ts';
 import type { Identity } from '../membership/records.ts';
-import { isLive, type Roster } from '../membership/roster.ts';
+import type { Roster } from '../membership/roster.ts';
 import { steer } from '../membership/steering.ts';
 import type { Service } from '../plan/model.ts';
-import type { GroupObservation } from '../planner/observed.ts';
 import { type MemberRecord, memberKey } from '../planner/records.ts';
 import type { RegroupWork } from '../planner/steps.ts';
 import type { StepContext } from './context.ts';
@@ -18,24 +17,21 @@ async function placeOf({ ledger, fleet, world }: StepContext, { name, timeoutMs 
   return { name, clock: world.clock, timeoutMs, store: await fleet.clusterStore(true), prefix: prefixOf(ledger, name) };
 }
 
-const identitiesOn = ({ ledger }: StepContext, service: string, nodes: string[]): Identity[] =>
-  nodes.flatMap((node) => ledger.members.get(memberKey(service, node)) ?? []).map((each) => identityOf(ledger, each));
-
-/** Records who has joined, for the day that the store is lost. */
-async function recordJoined({ ledger, journal }: StepContext, service: string, { roster }: GroupObservation) {
-  const seated = new Set(roster?.seats.filter(isLive).map(({ id }) => id));
-  const joined = membersOf(ledger, service).filter(({ id, isFresh }) => isFresh && seated.has(id));
+/** The members on these nodes. That they may get data is on record before they can, for the day that the store is lost. */
+async function enlist({ ledger, journal }: StepContext, service: string, nodes: string[]): Promise<Identity[]> {
+  const members = nodes.flatMap((node) => ledger.members.get(memberKey(service, node)) ?? []);
   const record = (member: MemberRecord) =>
-    journal.set('members', memberKey(service, member.node), { ...member, isFresh: false });
-  await Promise.all(joined.map((member) => journal.commit(record(member))));
+    journal.commit(journal.set('members', memberKey(service, member.node), { ...member, data: 'group' }));
+  await Promise.all(members.filter(({ data }) => data === 'none').map(record));
+  return members.map((member) => identityOf(ledger, member));
 }
 
 export async function adopt(context: StepContext, service: Service, nodes: string[]): Promise<void> {
   const { ledger, fleet, journal, signal } = context;
   const { name } = service;
-  if (!ledger.groups.has(name)) await journal.commit(journal.set('groups', name, { isFounded: false }));
-  await adoptMembers(await placeOf(context, service), identitiesOn(context, name, nodes), signal);
+  // First, so that if this is cut short its members are not taken for newcomers.
   await journal.commit(journal.set('groups', name, { isFounded: true }));
+  await adoptMembers(await placeOf(context, service), await enlist(context, name, nodes), signal);
   context.observer.observed.groups.set(name, await observeGroup(ledger, fleet, name));
 }
 
@@ -44,7 +40,7 @@ export async function regroup(context: StepContext, work: RegroupWork): Promise<
   const { name } = work.service;
   const { clock } = context.world;
   const place = await placeOf(context, work.service);
-  const identities = identitiesOn(context, name, work.joiners);
+  const identities = await enlist(context, name, work.joiners);
   const course = {
     ...work,
     isGentle: work.service.driver !== undefined,
@@ -61,7 +57,6 @@ export async function regroup(context: StepContext, work: RegroupWork): Promise<
   );
 
   const seen = await observeGroup(ledger, fleet, name);
-  await recordJoined(context, name, seen);
   const failed = membersOf(ledger, name).filter(({ id }) => work.wanted.has(id) && seen.departed.get(id) === 'failed');
   if (failed.length > 0) {
     // Whoever marked it did not ask for a successor, and this run's review did not show one.

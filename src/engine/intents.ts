@@ -35,8 +35,8 @@ export function toAdopt(ledger: Ledger, plan: Plan, names: string[]): Goal['adop
     const planned = groups.get(name);
     if (!planned) throw unknownName('the plan has no peer group', name, groups.keys(), 'Peer groups');
     const earlier = membersOf(ledger, name).filter(
-      ({ node, setup, isFresh, phase }) =>
-        !isFresh && phase !== 'removing' && (isPeerGroup(setup) || planned.includes(node)),
+      ({ node, setup, data, phase }) =>
+        data !== 'none' && phase !== 'removing' && (isPeerGroup(setup) || planned.includes(node)),
     );
     return new Set(earlier.length > 0 ? earlier.map(({ node }) => node) : planned);
   };

@@ -24,7 +24,7 @@ export async function bringUp(context: StepContext, work: MemberWork): Promise<v
     generation: 0,
     isSupervised: false,
     isAttached: false,
-    isFresh: isPeerGroup(service),
+    data: isPeerGroup(service) ? 'none' : 'own',
     outputs: {},
   };
   const member = new ActiveMember(context, record);
@@ -221,7 +221,7 @@ class MemberStep {
 
   private async detach(): Promise<void> {
     await this.member.detach();
-    await this.member.save({ isAttached: false, isFresh: false });
+    await this.member.save({ isAttached: false, data: 'own' });
   }
 
   private async reload(): Promise<void> {

@@ -21,9 +21,9 @@ export interface Leaver {
   hasHeir: boolean;
 }
 
-/** It has had members, and the cluster store does not show them. */
+/** It has had members, and the cluster store does not show them: it was lost, or an adoption was cut short. */
 export const isGroupLost = (records: Records, service: string, roster: Roster | undefined): boolean =>
-  records.groups.get(service)?.isFounded === true && !roster?.change;
+  records.groups.get(service)?.isFounded === true && (!roster?.change || roster.change.mode === 'adopting');
 
 /** Which members go, and how. */
 export class Departures {

@@ -97,10 +97,7 @@ function reasonToSettle(situation: Situation, departures: Departures, name: stri
     .filter(({ id, state }) => state !== E && !reachable.has(id))
     .map(({ record }) => record.node);
   if (lost.length > 0) return `to be marked failed: ${listSome(lost)}`;
-  const isUnrecorded = departures
-    .membersOf(name)
-    .some((member) => member.isFresh && wanted.has(member.id) && departures.standingOf(member) === 'seated');
-  if (isSettled(roster, wanted)) return isUnrecorded ? 'who has joined is put on record' : undefined;
+  if (isSettled(roster, wanted)) return undefined;
   return roster.state === 'stable' ? 'a hook has yet to succeed' : `the group is at "${roster.state}"`;
 }
 

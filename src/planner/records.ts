@@ -56,8 +56,11 @@ export interface MemberRecord {
   isSupervised: boolean;
   /** The agent may have been given its part in a peer group. */
   isAttached: boolean;
-  /** It was made for a peer group, and has not been seen to join. Any other member may have data. */
-  isFresh: boolean;
+  /**
+   * What data it may have, should the cluster store not say. `none`: it was made for a peer group, and has
+   * never been asked to join. `group`: whatever its group gave it. `own`: it has run outside any group.
+   */
+  data: 'none' | 'group' | 'own';
   outputs: Record<string, Json>;
 }
 

@@ -96,13 +96,13 @@ function relationsOf({ plan, records }: Situation): Map<string, { needs: string[
 
 /** Whether data goes with a member. A peer's does not if the others take it first, or have already. */
 function isAtRisk({ member, isLost, hasHeir }: Leaver, departures: Departures, planned: Service | undefined): boolean {
-  const { id, service, setup, isFresh } = member;
+  const { id, service, setup, data } = member;
   const isDatastore = setup.datastore || planned?.datastore === true;
   if (!isPeerGroup(setup)) return isDatastore;
   if (departures.hasDeparted(member)) return false;
   // Until it has joined, it can be dropped with no handover. It has data then only if it served before its group did.
-  if (departures.standingOf(member) === 'outside') return isDatastore && !isFresh;
-  if (!isLost) return !hasHeir || (isDatastore && !isFresh && departures.isNewcomer(id));
+  if (departures.standingOf(member) === 'outside') return isDatastore && data === 'own';
+  if (!isLost) return !hasHeir || (isDatastore && data === 'own' && departures.isNewcomer(id));
   return isDatastore || !departures.hasHolderLeft(service);
 }
 

@@ -1,65 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { load } from '../support/plans.ts';
-import { ownerOf } from './peers.ts';
-import { enforce, expectNothingLeft } from './shop.ts';
-import { CRASHED, intents, Simulation } from './simulation.ts';
-
-const KEYS = Array.from({ length: 24 }, (_, index) => `key-${index}`);
-const HOOKS = ['changing', 'joining', 'config_ready', 'stable', 'leaving', 'cleanup'];
-
-const plans = new Map();
-
-function ring(names, release = 1) {
-  const text = `
-name: shop
-pools:
-  app: { provider: local, names: [${[...names]}] }
-  edge: { provider: local }
-services:
-  ring: { role: app, env: { RELEASE: ${release} }, run: serve, terminate: drain, timeout: 10s, hooks: {} }
-  proxy: { role: edge, watch: ring, timeout: 10s }`;
-  if (!plans.has(text)) plans.set(text, load(text));
-  return plans.get(text);
-}
-
-async function founded(seed, names, plant) {
-  const simulation = await Simulation.start(seed, plant);
-  await simulation.run('apply', ring(names));
-  const members = simulation.cloud.membersOf('ring');
-  const ids = members.map(({ part }) => part.self.id);
-  for (const key of KEYS) members[ids.indexOf(ownerOf(key, ids))].keys.add(key);
-  return simulation;
-}
-
-const toldLast = (cloud) => cloud.log.findLast(({ what, service }) => what === 'stable' && service === 'proxy').view;
-
-function watchersLetGoFirst({ what, service, node }, cloud) {
-  const member = what === 'terminate' && service === 'ring' && cloud.machineNamed(node).members.get('ring');
-  const isListed = member && toldLast(cloud).members.some(({ address }) => address === member.address);
-  return isListed && `${node} was terminated while the proxy used it`;
-}
-
-/** Looks at the machines, and not at the group's own word. */
-async function expectWhole(simulation, loaded, keys = KEYS) {
-  const members = simulation.cloud.membersOf('ring');
-  const ids = members.map(({ part }) => part.self.id).sort();
-  expect(members.map(({ node }) => node).sort()).toEqual(loaded.plan.services[0].nodes);
-  for (const key of keys) {
-    const holders = members.filter((member) => member.keys.has(key)).map(({ part }) => part.self.id);
-    expect(holders, `the holders of ${key}`).toEqual([ownerOf(key, ids)]);
-  }
-  expect(toldLast(simulation.cloud).layout.after.toSorted()).toEqual(ids);
-  expect((await simulation.look(intents.apply(loaded), { isProbing: true })).steps).toEqual([]);
-}
-
-async function expectDestroyed(simulation) {
-  const earlier = simulation.cloud.log.length;
-  await simulation.run('destroy');
-  await expectNothingLeft(simulation);
-  expect(simulation.cloud.log.slice(earlier).filter(({ what }) => what === 'leaving')).toEqual([]);
-  await simulation.clock.drive(simulation.clock.sleep(7000));
-  expect(await simulation.clusterStore.list('')).toEqual([]);
-}
+import { expectDestroyed, expectWhole, founded, HOOKS, KEYS, ring, seeds, watchersLetGoFirst } from './ring.ts';
+import { enforce } from './shop.ts';
+import { CRASHED } from './simulation.ts';
 
 /** After the crash, the plan may be another. */
 const SCENARIOS = {
@@ -131,51 +73,6 @@ test('a replaced member goes on running until its watchers have let go', async (
   expect(breaches).toEqual([]);
 });
 
-describe('the guard on data loss', () => {
-  const edited = (loaded, changes) => {
-    const [service, ...others] = loaded.plan.services;
-    return {
-      ...loaded,
-      plan: {
-        ...loaded.plan,
-        services: [
-          { ...service, ...changes },
-          ...(changes.peering === undefined && 'peering' in changes ? [] : others),
-        ],
-      },
-    };
-  };
-  const plain = (names) => edited(ring(names), { datastore: true, peering: undefined });
-  const stalling = (simulation, loaded, broken) => {
-    simulation.cloud.peers.broken.add(broken);
-    return expect(simulation.run('apply', loaded)).rejects.toThrow('no progress');
-  };
-
-  test('does not count on a newcomer that has no data yet', async () => {
-    const simulation = await founded(1, 'a');
-    await stalling(simulation, ring('ab'), 'a changing');
-    await expect(simulation.markFailed('ring', 'a')).rejects.toMatchObject({ code: 'refused' });
-    simulation.cloud.lose('a');
-    await expect(simulation.run('apply', ring('ab'))).rejects.toMatchObject({ code: 'refused' });
-  });
-
-  test('covers a member that served before its group did', async () => {
-    const simulation = await Simulation.start(1);
-    await simulation.run('apply', plain('abc'));
-    await stalling(simulation, edited(ring('abc'), { datastore: true }), 'c joining');
-    await expect(simulation.run('apply', edited(ring('ab'), { datastore: true }))).rejects.toThrow('their data');
-  });
-
-  test('keeps a group whose hooks are taken away in the middle of a change', async () => {
-    const simulation = await founded(1, 'ab');
-    await stalling(simulation, ring('abc'), 'a config_ready');
-    await expect(simulation.run('apply', plain('abc'))).rejects.toThrow('cannot stop being a peer group');
-    simulation.cloud.peers.broken.clear();
-    await simulation.run('apply', ring('abc'));
-    await expectWhole(simulation, ring('abc'));
-  });
-});
-
 test('apply names the member whose silence keeps a change from beginning', async () => {
   const simulation = await founded(1, 'ab');
   const { cloud, clock } = simulation;
@@ -240,10 +137,6 @@ describe('a change that is stuck', () => {
     await expectDestroyed(await stuck('abc', 'ab', 'a config_ready'));
   });
 });
-
-// SEEDS=5000 runs more of them, and SEED=17 replays one.
-const { SEED, SEEDS = 60 } = process.env;
-const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, seed) => seed);
 
 test.each(seeds)('seed %i: edits, broken hooks, dead agents and crashes lose no key', async (seed) => {
   const simulation = await founded(seed, 'abc');

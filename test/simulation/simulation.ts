@@ -1,5 +1,5 @@
 import { markMemberFailed } from '../../src/engine/group-verbs.ts';
-import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../../src/engine/intents.ts';
+import { resolveOnce, toAdopt, toDestroy, toRepair, toReplace, toRestart } from '../../src/engine/intents.ts';
 import { Ledger } from '../../src/engine/ledger.ts';
 import { look, operate } from '../../src/engine/operation.ts';
 import { SqliteStore } from '../../src/store/sqlite.ts';
@@ -20,6 +20,10 @@ const applying = ({ plan, blobs, text, content }) => ({
 /** What each verb asks of the engine. */
 export const intents = {
   apply: (loaded) => async () => applying(loaded),
+  adopt: (loaded) => async (ledger) => ({
+    ...applying(loaded),
+    goal: { adopt: toAdopt(ledger, loaded.plan, ['ring']) },
+  }),
   repair: () => toRepair,
   restart: (service) => (ledger) => toRestart(ledger, service),
   replace: (node) => (ledger) => toReplace(ledger, node),
