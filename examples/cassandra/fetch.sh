@@ -4,7 +4,8 @@ set -eu
 case $CASSANDRA_VERSION in
   '' | *[!0-9.]*) echo "\"$CASSANDRA_VERSION\" is not a version such as 5.0.9" >&2 && exit 1 ;;
 esac
-cache=$HOME/.cache/muster
+# Not in Muster's own cache, from which whatever is 30 days old gets deleted.
+cache=$HOME/.cache/muster-cassandra
 jars=$cache/cassandra-$CASSANDRA_VERSION
 mkdir -p "$cache"
 

@@ -3,7 +3,7 @@
 #
 #   muster apply                  two nodes
 #   muster apply --var size=3     the third bootstraps
-#   muster apply                  and is decommissioned
+#   muster apply --var size=2     and is decommissioned
 #   muster outputs db addresses   where CQL clients connect
 name: cassandra
 
