@@ -58,7 +58,8 @@ async function play(planText, commands) {
   };
   const member = (service, node) => cloud.machineNamed(node).members.get(service);
   const verbs = {
-    apply: (...pairs) => simulation.run('apply', loaded(pairs)).catch((error) => error.message),
+    apply: (...pairs) =>
+      simulation.run('apply', loaded(pairs)).catch((error) => error.message.replace(/2030-\S+Z/, 'TIME')),
     plan: (...pairs) => show('apply', loaded(pairs)),
     ...Object.fromEntries(
       ['repair', 'destroy', 'restart', 'replace'].map((verb) => [verb, (name) => show(verb, name)]),
