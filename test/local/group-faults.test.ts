@@ -109,7 +109,7 @@ test('a member that was marked failed and is alive stops serving, and stays out 
   process.kill(agent, 'SIGKILL');
   await expect.poll(() => isRunning(shop, agent)).toBe(false);
   shop.spawn('sh', join(shop.state, 'shop/nodes/app-3/agent/start'));
-  await expect.poll(() => shop.agentOn('app-3')).not.toBeNull();
+  await expect.poll(() => shop.hooksOn('app-3').slice(-2)).toEqual(['fenced', 'fenced']);
   expect((await shop.status()).services[0].members[2]).toMatchObject({ state: 'down', pid: null });
   await shop.expectStable(1, 2);
 

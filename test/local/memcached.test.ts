@@ -98,3 +98,22 @@ test('a member that is killed and marked failed takes only its own keys with it'
   await expect(talk(doomed, 'version\r\n')).rejects.toThrow('ECONNREFUSED');
   expect((await misread(await servers(), items)).sort()).toEqual(lost);
 });
+
+test('a port can be mended until a member has joined, and a restart, which empties it, needs consent', async () => {
+  const { shop } = cache(11411);
+  shop.edit('"role": "db"', '"role": "db", "bin_dir": "/nowhere", "timeout": "1s"');
+  expect(await shop.exits(1, 'apply', '--yes')).toContain('/nowhere');
+  shop.edit('"bin_dir": "/nowhere", "timeout": "1s"', '"timeout": "1m"');
+  shop.edit('11411', '11412');
+  await shop.apply();
+  expect((await shop.members('cache')).map(({ port }) => port)).toEqual([11412, 11412, 11412]);
+  expect(await shop.exits(3, 'restart', 'cache')).toContain('comes back empty');
+
+  const before = await shop.json('members', 'cache');
+  shop.edit('11412', '11413');
+  expect(await shop.exits(3, 'apply', '--yes')).toContain('the port of "cache" cannot change');
+  shop.edit('"driver": "memcached"', '"run": "sleep 1000"');
+  shop.edit('"port": 11413', '"ready": "true"');
+  expect(await shop.exits(3, 'apply', '--yes')).toContain('the driver of "cache" cannot change');
+  expect(await shop.json('members', 'cache')).toEqual(before);
+});
