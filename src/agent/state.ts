@@ -1,5 +1,6 @@
-import { closeSync, existsSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import type { ProcessIdentity } from '../base/processes.ts';
+import { writeWhole } from '../base/write-whole.ts';
 import type { Assignment, Attachment } from './protocol.ts';
 
 const AGENT_FORMAT = 1;
@@ -32,9 +33,5 @@ export function loadState(): State {
 }
 
 export function saveState(state: State): void {
-  writeFileSync(`${FILE}.new`, JSON.stringify({ format: AGENT_FORMAT, ...state }), { mode: 0o600, flush: true });
-  renameSync(`${FILE}.new`, FILE);
-  const folder = openSync('.', 'r');
-  fsyncSync(folder);
-  closeSync(folder);
+  writeWhole(FILE, JSON.stringify({ format: AGENT_FORMAT, ...state }));
 }

@@ -2,7 +2,7 @@
 
 import { formatDuration } from '../base/clock.ts';
 import { digest } from '../base/digest.ts';
-import { MusterError, messageOf } from '../base/errors.ts';
+import { MusterError } from '../base/errors.ts';
 import { holdupText } from '../base/holdup.ts';
 import { retry } from '../base/retry.ts';
 import { STALL_GRACE_MS } from '../membership/drive.ts';
@@ -76,14 +76,14 @@ export async function follow(member: ActiveMember, { group, isWatcher }: Peering
     if (fault) throw memberFailure(record, fault, []);
     const isBusy = isWatcher ? roster && place < placeOf(roster) : due === 'startup' || due === 'stable';
     if (due !== undefined && !isBusy) return;
-    throw new Waiting(report ? holdupText(reportedHoldup(record, report)) : 'its hooks are running', report?.output);
+    const holdup = report && holdupText(reportedHoldup(record, report));
+    if (holdup) progress(holdup);
+    throw new Waiting(holdup ?? 'its hooks are running', report?.output);
   };
   const { timeoutMs } = record.setup;
   const patience = { timeoutMs: timeoutMs + STALL_GRACE_MS, longestPauseMs: 100 };
-  const onRetry = (error: unknown) =>
-    error instanceof Waiting && error.message.includes(':') && progress(messageOf(error));
   const when = (error: unknown) => error instanceof Waiting;
-  await retry(attempt, { clock: world.clock, signal, ...patience, when, onRetry }).catch((error) => {
+  await retry(attempt, { clock: world.clock, signal, ...patience, when }).catch((error) => {
     if (!(error instanceof Waiting)) throw error;
     throw memberFailure(record, `no progress in ${formatDuration(patience.timeoutMs)}: ${error.message}`, error.lines);
   });

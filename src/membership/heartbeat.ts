@@ -4,7 +4,7 @@ import type { Store } from '../store/interface.ts';
 import { encode, type Stored } from './records.ts';
 
 /** A member that has been silent for this long is unreachable. */
-export const SILENCE_MS = 6000;
+const SILENCE_MS = 6000;
 const BEAT_MS = 2000;
 
 /** Keeps a member's leased key in the store. The key also tells of a hook that is slow or failing. */

@@ -8,7 +8,7 @@ import type { Roster, Seat } from './roster.ts';
 import { E, WJ } from './table.ts';
 
 /** etcd takes 128 conditions and 128 writes at a time. */
-export const MOST_AT_ONCE = 50;
+const MOST_AT_ONCE = 50;
 const KEPT_CHANGES = 64;
 
 function guarded({ snapshot }: Roster, seats: Seat[], writes: Write[]): Required<Transaction> {

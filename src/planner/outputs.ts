@@ -1,4 +1,5 @@
 import type { Json } from '../../lib/index.js';
+import { endpoint } from '../base/endpoint.ts';
 import type { DRIVER_OUTPUTS, DriverUse, Service } from '../plan/model.ts';
 import { memberKey, type Records } from './records.ts';
 
@@ -23,6 +24,6 @@ export function outputsOf(service: Service, records: Records): Record<string, Js
 }
 
 function driverOutputs({ name, port }: DriverUse, addresses: string[]): Record<(typeof DRIVER_OUTPUTS)[number], Json> {
-  const endpoints = addresses.map((address) => `${address.includes(':') ? `[${address}]` : address}:${port}`);
+  const endpoints = addresses.map((address) => endpoint(address, port));
   return { port, endpoints, admin_url: `${name}://${endpoints.join(',')}` };
 }

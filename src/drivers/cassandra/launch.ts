@@ -1,12 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { writeWhole } from '../../base/write-whole.ts';
 import { quoteAll } from '../../transports/quote.ts';
 import type { Launch } from '../interface.ts';
 import { cassandraYaml, logbackXml, rackProperties } from './config.ts';
 import { checkJava, findInstallation } from './installation.ts';
 import { JMX_USER, nodetoolArgv, serverArgv } from './jvm.ts';
-import { configFile, type Member, type Memory, recall, sharesMachine, storageOf, writeWhole } from './member.ts';
+import { configFile, type Member, type Memory, recall, sharesMachine, storageOf } from './member.ts';
 import { freeLoopbackPort, isListening } from './network.ts';
 import { chooseSeeds, withoutSelf } from './seeds.ts';
 import { hasData, refuseOtherServer } from './storage.ts';

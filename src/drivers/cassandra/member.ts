@@ -1,7 +1,8 @@
-import { mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { codeOf } from '../../base/errors.ts';
 import { resolvePath } from '../../base/paths.ts';
+import { writeWhole } from '../../base/write-whole.ts';
 import type { DriverContext } from '../interface.ts';
 import { DEFAULTS, type Options } from './keys.ts';
 
@@ -51,13 +52,6 @@ export function readIfThere(path: string): string | undefined {
     if (codeOf(error) === 'ENOENT') return undefined;
     throw error;
   }
-}
-
-/** Whole or not at all, even if the power fails, and private: settings may hold passwords. */
-export function writeWhole(path: string, text: string, mode = 0o600): void {
-  mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(`${path}.new`, text, { mode, flush: true });
-  renameSync(`${path}.new`, path);
 }
 
 const memoryFile = (member: Member) => join(member.data, 'muster-cassandra.json');

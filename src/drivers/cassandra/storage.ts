@@ -2,7 +2,8 @@
 
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
-import { type Member, readIfThere, storageOf, storagePortOf, writeWhole } from './member.ts';
+import { writeWhole } from '../../base/write-whole.ts';
+import { type Member, readIfThere, storageOf, storagePortOf } from './member.ts';
 import { isListening } from './network.ts';
 
 const PARTS = ['commitlog', 'hints', 'saved_caches', 'cdc_raw', 'data'];

@@ -1,7 +1,4 @@
-import { isIPv6 } from 'node:net';
-
-export const endpoint = (address: string, port: number): string =>
-  isIPv6(address) ? `[${address}]:${port}` : `${address}:${port}`;
+import { endpoint } from '../../base/endpoint.ts';
 
 /** The text of `cluster_settings`, from the addresses that own keys before a change and after it. */
 export function clusterSettings(before: string[], after: string[], port: number): string {

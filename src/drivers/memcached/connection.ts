@@ -1,7 +1,7 @@
 import { connect, type Socket } from 'node:net';
 import { formatDuration } from '../../base/clock.ts';
+import { endpoint } from '../../base/endpoint.ts';
 import { codeOf, MusterError, messageOf } from '../../base/errors.ts';
-import { endpoint } from './cluster-settings.ts';
 
 const LONGEST_SILENCE_MS = 30_000;
 const LINE_END = '\r\n';
