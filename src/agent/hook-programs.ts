@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { LineReader } from '../base/lines.ts';
-import { Redactor } from '../base/redact.ts';
+import type { Redactor } from '../base/redact.ts';
+import { tagsOf } from '../host/site.ts';
 import type { Context } from '../membership/hook-runner.ts';
 import type { HookName } from '../membership/table.ts';
 import { endFamily, runRecorded } from './family.ts';
@@ -20,10 +21,10 @@ export class HookPrograms {
   private readonly redactor: Redactor;
   private readonly file: Record<'view' | 'call' | 'output' | 'running', string>;
 
-  constructor(attachment: Attachment) {
+  constructor(attachment: Attachment, redactor: Redactor) {
     const at = (name: string) => `${attachment.privateFolder}/${name}`;
     this.attachment = attachment;
-    this.redactor = new Redactor(attachment.secrets);
+    this.redactor = redactor;
     this.file = { view: at('view.json'), call: at('call.json'), output: at(HOOK_OUTPUT), running: at('hook.running') };
   }
 
@@ -64,7 +65,7 @@ export class HookPrograms {
   async run(argv: string[], more: Record<string, string>, { log, signal }: Pick<Context, 'log' | 'signal'>) {
     const { env, folder } = this.attachment;
     const { output, running } = this.file;
-    const tag = `[${randomUUID()}]`;
+    const tag = tagsOf(randomUUID());
     const reader = new LineReader(this.redactor);
     let offset = 0;
     const collect = () => {

@@ -30,6 +30,7 @@ export class AgentPeer {
   readonly looked: Promise<void>;
   private readonly attachment: Attachment;
   private readonly surroundings: Surroundings;
+  private readonly redactor: Redactor;
   private readonly programs: HookPrograms;
   private readonly stopping = new AbortController();
   private readonly loop: Promise<void>;
@@ -41,7 +42,8 @@ export class AgentPeer {
   constructor(attachment: Attachment, surroundings: Surroundings) {
     this.attachment = attachment;
     this.surroundings = surroundings;
-    this.programs = new HookPrograms(attachment);
+    this.redactor = new Redactor(attachment.secrets);
+    this.programs = new HookPrograms(attachment, this.redactor);
     this.looked = new Promise((resolve) => (this.onLook = resolve));
     this.loop = this.keep(this.stopping.signal).catch(() => {});
   }
@@ -103,8 +105,7 @@ export class AgentPeer {
   }
 
   private create(plugin: Description): Participant {
-    const { self, store, prefix, peering, timeoutMs, secrets, clusterKey } = this.attachment;
-    const redactor = new Redactor(secrets);
+    const { self, store, prefix, peering, timeoutMs, clusterKey } = this.attachment;
     this.watcher = peering.isWatcher ? new WatcherRole() : undefined;
     const manner = { self, isSelfJoining: false, isOneAtATime: plugin.isOneAtATime };
     return new Participant({
@@ -117,7 +118,7 @@ export class AgentPeer {
       timeoutMs,
       hookOf: (name) => this.hookOf(name, plugin),
       log: this.log,
-      redact: (text) => redactor.text(text),
+      redact: (text) => this.redactor.text(text),
       onLook: () => this.onLook(),
       onFailed: () => this.surroundings.fence(),
     });

@@ -26,6 +26,8 @@ export class Unreachable extends MusterError {
   }
 }
 
+export const notConfirmed = (): MusterError => new MusterError('refused', 'not confirmed, so nothing was changed');
+
 export const isTransient = (error: unknown): boolean => error instanceof Unreachable && error.kind === 'transient';
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));

@@ -4,7 +4,10 @@ import type { Provider } from '../providers/interface.ts';
 import type { Store } from '../store/interface.ts';
 import type { World } from './world.ts';
 
-/** A run's providers and its connections: one to the cluster store, and one to each node, made when first needed and again if it breaks. */
+/**
+ * A run's providers and its connections, each made when first needed: one to the cluster store, and one to
+ * each node, which is made again if it breaks.
+ */
 export class Fleet {
   private readonly world: World;
   private readonly deployment: { id: string; name: string };

@@ -10,6 +10,7 @@ import { lostGroup } from '../planner/groups.ts';
 import { agentOf } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
 import type { Situation } from '../planner/steps.ts';
+import { membersOf } from './groups.ts';
 
 export type Condition = [state: MemberStatus['state'], detail?: string];
 
@@ -18,9 +19,9 @@ const peerOf = ({ observed }: Situation, { service, node }: MemberRecord) =>
 
 export function groupStatus(situation: Situation, service: string): Pick<ServiceStatus, 'group'> {
   const { plan, records, observed } = situation;
-  const members = [...records.members.values()].filter((member) => member.service === service);
-  const { peering } = plan.services.find(({ name }) => name === service) ?? members[0]?.setup ?? {};
+  const { peering } = plan.services.find(({ name }) => name === service) ?? membersOf(records, service)[0]?.setup ?? {};
   if (!peering) return {};
+  const members = membersOf(records, service);
   const name = peering.group;
   const { roster, error = lostGroup(records, name, roster) } = observed.groups.get(name) ?? {};
   if (error) return { group: { name, state: null, healthy: false, holdups: [], detail: error.message } };

@@ -13,7 +13,7 @@ import type { RegroupWork } from '../planner/steps.ts';
 import type { StepContext } from './context.ts';
 import { identityOf, membersOf, observeGroup, prefixOf } from './groups.ts';
 
-async function placeOf({ ledger, fleet, world }: StepContext, { name, timeoutMs }: Service): Promise<Place> {
+async function findPlace({ ledger, fleet, world }: StepContext, { name, timeoutMs }: Service): Promise<Place> {
   return { name, clock: world.clock, timeoutMs, store: await fleet.clusterStore(true), prefix: prefixOf(ledger, name) };
 }
 
@@ -31,7 +31,7 @@ export async function adopt(context: StepContext, service: Service, nodes: strin
   const { name } = service;
   // First, so that if this is cut short its members are not taken for newcomers.
   await journal.commit(journal.set('groups', name, { isFounded: true }));
-  await adoptMembers(await placeOf(context, service), await enlist(context, name, nodes), signal);
+  await adoptMembers(await findPlace(context, service), await enlist(context, name, nodes), signal);
   context.observer.observed.groups.set(name, await observeGroup(ledger, fleet, name));
 }
 
@@ -39,7 +39,7 @@ export async function regroup(context: StepContext, work: RegroupWork): Promise<
   const { ledger, fleet, journal, signal, progress } = context;
   const { name } = work.service;
   const { clock } = context.world;
-  const place = await placeOf(context, work.service);
+  const place = await findPlace(context, work.service);
   const identities = await enlist(context, name, work.joiners);
   const course = {
     ...work,

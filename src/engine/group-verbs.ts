@@ -6,6 +6,7 @@ import { MusterError } from '../base/errors.ts';
 import { unknownName } from '../base/suggest.ts';
 import { readRoster } from '../membership/feed.ts';
 import { type Marking, markFailed, type Place } from '../membership/operator.ts';
+import type { Roster } from '../membership/roster.ts';
 import { viewOf } from '../membership/view.ts';
 import { isPeerGroup } from '../plan/model.ts';
 import { lostGroup } from '../planner/groups.ts';
@@ -14,7 +15,12 @@ import type { Ledger } from './ledger.ts';
 import { locked } from './operation.ts';
 import type { World } from './world.ts';
 
-async function inGroup<T>(world: World, ledger: Ledger, name: string, use: (place: Place) => Promise<T>): Promise<T> {
+async function inGroup<T>(
+  world: World,
+  ledger: Ledger,
+  name: string,
+  use: (place: Place, roster: Roster) => Promise<T>,
+): Promise<T> {
   const { services } = await ledger.appliedPlan();
   const setups = [...ledger.members.values()].map(({ service, setup }) => ({ name: service, ...setup }));
   const groups = [...services, ...setups].filter(isPeerGroup);
@@ -28,16 +34,17 @@ async function inGroup<T>(world: World, ledger: Ledger, name: string, use: (plac
   if (!ledger.groups.has(name)) throw new MusterError('failed', `no member of "${name}" has been started yet`);
   const [store, prefix] = [await world.clusterStore.connect(), prefixOf(ledger, name)];
   try {
-    const lost = lostGroup(ledger, name, await readRoster(store, prefix));
+    const roster = await readRoster(store, prefix);
+    const lost = lostGroup(ledger, name, roster);
     if (lost) throw lost;
-    return await use({ name, clock: world.clock, store, prefix, timeoutMs: group.timeoutMs });
+    return await use({ name, clock: world.clock, store, prefix, timeoutMs: group.timeoutMs }, roster);
   } finally {
     await store.close();
   }
 }
 
 export const viewGroup = (world: World, ledger: Ledger, name: string): Promise<GroupView> =>
-  inGroup(world, ledger, name, async ({ store, prefix }) => viewOf(await readRoster(store, prefix)));
+  inGroup(world, ledger, name, async (_, roster) => viewOf(roster));
 
 export function markMemberFailed(world: World, ledger: Ledger, service: string, member: string, options: Marking) {
   const onApproved: Marking['onApproved'] = async (identity) => {

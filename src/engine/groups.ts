@@ -4,7 +4,7 @@ import { MusterError } from '../base/errors.ts';
 import { readDeparture, readRoster } from '../membership/feed.ts';
 import type { Departure, Identity } from '../membership/records.ts';
 import type { GroupObservation } from '../planner/observed.ts';
-import type { MemberRecord } from '../planner/records.ts';
+import type { MemberRecord, Records } from '../planner/records.ts';
 import type { Fleet } from './fleet.ts';
 import type { Ledger } from './ledger.ts';
 
@@ -17,8 +17,8 @@ export const identityOf = (ledger: Ledger, { id, node }: MemberRecord): Identity
   address: ledger.nodes.get(node)?.address ?? '',
 });
 
-export const membersOf = (ledger: Ledger, service: string): MemberRecord[] =>
-  [...ledger.members.values()].filter((member) => member.service === service);
+export const membersOf = (records: Records, service: string): MemberRecord[] =>
+  [...records.members.values()].filter((member) => member.service === service);
 
 export async function observeGroup(ledger: Ledger, fleet: Fleet, service: string): Promise<GroupObservation> {
   const departed = new Map<string, Departure>();

@@ -1,6 +1,6 @@
 import type { Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { timestamp } from '../base/clock.ts';
-import { MusterError } from '../base/errors.ts';
+import { notConfirmed } from '../base/errors.ts';
 import { linkedSignal } from '../base/signals.ts';
 import { unknownName } from '../base/suggest.ts';
 import type { Plan } from '../plan/model.ts';
@@ -169,7 +169,7 @@ async function approve(run: Run, found: Survey, intent: Intent, operation: Opera
 }
 
 export async function getConsent(preview: Preview, { confirm }: RunOptions): Promise<void> {
-  if (confirm && !(await confirm(preview))) throw new MusterError('refused', 'not confirmed, so nothing was changed');
+  if (confirm && !(await confirm(preview))) throw notConfirmed();
 }
 
 export function findNode(ledger: Ledger, name: string): NodeRecord {

@@ -43,7 +43,8 @@ export async function drive(options: Drive, decide: (roster: Roster) => Steer | 
       const steer = roster ? await decide(roster) : 'wait';
       if (roster && steer === 'done') return roster;
       if (typeof steer === 'object') feed.expect(await store.transact(steer));
-      if (roster && markOf(roster) !== moved.mark) moved = { mark: markOf(roster), atMs: clock.now() };
+      const mark = roster && markOf(roster);
+      if (mark && mark !== moved.mark) moved = { mark, atMs: clock.now() };
       const stillMs = clock.now() - moved.atMs;
       if (stillMs > timeoutMs + STALL_GRACE_MS) throw stalled(options, roster, moved.atMs);
       if (!roster || stillMs < NOTEWORTHY_MS) continue;

@@ -84,7 +84,7 @@ export class Feed {
     return this.hasLoaded && this.mirror.revision >= this.awaitedRevision ? this.mirror.roster : undefined;
   }
 
-  /** After a write. One that was rejected lost to another, which this has yet to see. */
+  /** After a write, with its revision. One that was rejected has none, and nothing to catch up with. */
   expect(revision: number | undefined): void {
     if (revision !== undefined) this.awaitedRevision = revision;
   }

@@ -6,7 +6,7 @@ import { PHASES } from './table.ts';
 import { acknowledgedView, describe, settledView } from './view.ts';
 
 /** A watcher's place in a group's history. Change n begins at 2n, and settles at 2n + 1. */
-export const settledAt = (change: number): number => 2 * change + 1;
+const settledAt = (change: number): number => 2 * change + 1;
 
 /** The furthest place of which a watcher can be told. */
 export function placeOf({ change, isChanging, phase }: Roster): number {

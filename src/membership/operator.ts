@@ -1,7 +1,7 @@
 // Marking a member failed, and adopting members: the same for a group with a plan and for one without.
 
 import type { GroupView, MarkFailedOptions } from '../../lib/groups.js';
-import { MusterError } from '../base/errors.ts';
+import { MusterError, notConfirmed } from '../base/errors.ts';
 import { listSome, unknownName } from '../base/suggest.ts';
 import { type Drive, drive } from './drive.ts';
 import { readDeparture, readRoster } from './feed.ts';
@@ -41,7 +41,7 @@ export async function markFailed(place: Place, name: string, options: Marking): 
   }
   const isServing = seat.state !== E && !isSilent(roster, seat);
   if (isServing && options.confirm && !(await options.confirm({ id, node }))) {
-    throw new MusterError('refused', 'not confirmed, so nothing was changed');
+    throw notConfirmed();
   }
   await options.onApproved?.(seat.record);
   const waysOut = () =>

@@ -74,7 +74,6 @@ function adoptStep({ records }: Situation, departures: Departures, service: Serv
     service: name,
     detail: `${listSome(nodes)} (as a cluster already)`,
     work: { kind: 'adopt', service, nodes },
-    // Leavers among them are adopted too, and must not be forgotten first.
     holds: [gate.service(name)],
     after: [...members.values()].includes(undefined) ? [gate.members(name)] : [],
   });

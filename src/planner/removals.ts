@@ -48,6 +48,7 @@ export function removalSteps(
       if (isEarly) {
         if (!planned.has(service) && !fate.isLost) early.add(service);
         step.holds.push(gate.crowded(member.node));
+        // Leavers are adopted too, and must not be forgotten first.
         step.after.push(stepId.adopt(service));
         if (!fate.isLost) step.after.push(...afterEarly, stepId.leaveEarly(service));
       } else {
