@@ -73,17 +73,21 @@ export class Participant {
   /** Outlasts any failure of the store. Rejects on abort, and with what trying again cannot mend. */
   async run(signal: AbortSignal): Promise<Departure> {
     const { clock, log } = this.options;
+    let logged: string | undefined;
     try {
       for (let failures = 1; ; failures++) {
+        const startedMs = clock.now();
         try {
           return await this.session(signal);
         } catch (error) {
           signal.throwIfAborted();
           if (error instanceof UnreadableGroup || (error instanceof MusterError && error.code !== 'failed'))
             throw error;
-          if (this.fault === undefined) failures = 1;
-          if (this.fault !== messageOf(error)) log('error', messageOf(error));
+          // Only time shows that the store had recovered: one on a full disk can be read, and fails at the first write.
+          if (clock.now() - startedMs > RECONNECT_MS.longest) [failures, logged] = [1, undefined];
           this.fault = messageOf(error);
+          if (this.fault !== logged) log('error', this.fault);
+          logged = this.fault;
           await clock.sleep(backoffMs(failures, RECONNECT_MS.first, RECONNECT_MS.longest), signal);
         }
       }
