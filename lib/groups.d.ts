@@ -132,7 +132,7 @@ export interface Plugin extends Hooks {
 
 /** Where a group without a plan is kept. */
 export interface GroupOptions {
-  /** The path of a SQLite file. */
+  /** The path of a SQLite file, or an etcd URL. */
   store: string;
   clusterKey: string;
   /** Default `local`. */

@@ -54,7 +54,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
   adopt.argParser(collectNames);
   const planless = (command: Command) =>
     command
-      .option('--store <path>', 'the cluster store of a group that has no plan: a SQLite file')
+      .option('--store <place>', 'the cluster store of a group that has no plan: a SQLite file or an etcd URL')
       .option('--cluster-key <key>', 'keeps the groups of one system apart from those of others')
       .option('--site <site>', 'each site has its own groups (default: local)');
 

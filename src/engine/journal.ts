@@ -9,7 +9,7 @@ import type { Lock } from './lock.ts';
 
 /** Sizes that fit in one etcd request. */
 const MOST_WRITES = 100;
-const LARGEST_BATCH_CHARACTERS = 512 * 1024;
+const LARGEST_BATCH_BYTES = 512 * 1024;
 const BLOB_PART_BYTES = 384 * 1024;
 const LARGEST_LOG_CHARACTERS = 256 * 1024;
 
@@ -90,9 +90,8 @@ export class Journal {
     const writes = [...blobs].flatMap(([digest, content]) => (earlier.has(digest) ? [] : this.blob(digest, content)));
     await Promise.all([...writes, ...this.secrets(plan.secrets)].map((change) => this.commit(change)));
     // The record names a blob only once it is whole, and a blob goes only once the record no longer names it.
-    await this.commit(
-      this.deployment({ id, state: 'applying', origin, plan: digestBytes(text), blobs: [...blobs.keys()] }),
-    );
+    const record = { id, origin, plan: digestBytes(text), blobs: [...blobs.keys()], folder: this.ledger.live?.folder };
+    await this.commit(this.deployment({ ...record, state: 'applying' }));
     const unused = [...earlier].filter((digest) => !blobs.has(digest));
     await Promise.all(unused.map((digest) => this.commit({ deletePrefix: `${this.ledger.prefix}blobs/${digest}/` })));
   }
@@ -140,11 +139,11 @@ export class Journal {
   }
 
   private takeBatch(): Pending[] {
-    let [writes, characters] = [0, 0];
+    let [writes, bytes] = [0, 0];
     const overflow = this.pending.findIndex(({ changes }, index) => {
       writes += changes.length;
-      for (const change of changes) characters += 'value' in change ? change.value.length : 0;
-      return index > 0 && (writes > MOST_WRITES || characters > LARGEST_BATCH_CHARACTERS);
+      for (const change of changes) bytes += 'value' in change ? Buffer.byteLength(change.value) : 0;
+      return index > 0 && (writes > MOST_WRITES || bytes > LARGEST_BATCH_BYTES);
     });
     return this.pending.splice(0, overflow < 0 ? this.pending.length : overflow);
   }

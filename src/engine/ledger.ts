@@ -8,9 +8,14 @@ import type { Store } from '../store/interface.ts';
 /** The version of the keys below and of the records in them. */
 export const LEDGER_FORMAT = 1;
 
+/** Each ledger in a store has its name as a key under this prefix. */
+export const LEDGER_INDEX = 'muster-ledgers/';
+
 /** The plan file that a deployment was applied from. */
 export interface Origin {
   path: string;
+  /** Its path within a git work tree, which is the same in every clone. */
+  tracked?: string;
   /** Digests of its text, and of that along with all that it copies. */
   text: string;
   content: string;
@@ -26,13 +31,22 @@ export interface DeploymentRecord {
   /** The digest of the applied plan, which is one of the blobs. */
   plan?: string;
   blobs: string[];
+  /** Where its local nodes and SQLite cluster store are, if the ledger has been moved away from them. */
+  folder?: string;
   updated: string;
+}
+
+/** This copy of the ledger is not to be used: it is incomplete, or another has taken its place. */
+export interface TransferRecord {
+  state: 'importing' | 'moved';
+  time: string;
 }
 
 /** The tables that make up a deployment's present state, under `state/TABLE/KEY`. */
 export interface Tables {
-  /** Its one key is the empty one. */
+  /** The one key of each of these is the empty one. */
   deployment: DeploymentRecord;
+  transfer: TransferRecord;
   nodes: NodeRecord;
   members: MemberRecord;
   once: OnceRecord;
@@ -49,6 +63,7 @@ export class Ledger implements Records {
   readonly redactor = new Redactor();
   readonly tables: { [T in keyof Tables]: Map<string, Tables[T]> } = {
     deployment: new Map(),
+    transfer: new Map(),
     nodes: new Map(),
     members: new Map(),
     once: new Map(),
@@ -99,11 +114,29 @@ export class Ledger implements Records {
     return this.record?.state === 'destroyed' ? undefined : this.record;
   }
 
+  get transfer(): TransferRecord | undefined {
+    return this.tables.transfer.get('');
+  }
+
+  checkUsable(): void {
+    const { state, time } = this.transfer ?? {};
+    if (state === 'importing') {
+      throw new MusterError(
+        'refused',
+        `the import of "${this.name}" did not finish`,
+        'Run "muster state import" again.',
+      );
+    }
+    if (!state) return;
+    const hint = 'Name its new place with --state. To bring it back, use "muster state import".';
+    throw new MusterError('refused', `the ledger of "${this.name}" was moved away at ${time}`, hint);
+  }
+
   async appliedPlan(): Promise<Plan> {
     const digest = this.live?.plan;
     if (digest) return JSON.parse((await this.blob(digest)).toString());
     const message = this.record ? `"${this.name}" has been destroyed` : `"${this.name}" has not been applied`;
-    throw new MusterError('failed', message, '"muster list" shows the deployments in this state folder.');
+    throw new MusterError('failed', message, '"muster list" shows the deployments that are kept here.');
   }
 
   blob(digest: string): Promise<Buffer> {

@@ -1,7 +1,7 @@
 import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import type { Lease, Write } from '../store/interface.ts';
-import { LEDGER_FORMAT, type Ledger } from './ledger.ts';
+import { LEDGER_FORMAT, LEDGER_INDEX, type Ledger } from './ledger.ts';
 import type { Actor, World } from './world.ts';
 
 export const LOCK_LEASE_MS = 30_000;
@@ -21,12 +21,16 @@ export class Lock {
   readonly revision: number;
   private readonly ledger: Ledger;
   private readonly lease: Lease;
+  private readonly holder: Holder;
   private readonly ended = new AbortController();
+  private latestRevision: number;
 
-  private constructor(ledger: Ledger, lease: Lease, revision: number) {
+  private constructor(ledger: Ledger, lease: Lease, holder: Holder, revision: number) {
     this.ledger = ledger;
     this.lease = lease;
+    this.holder = holder;
     this.revision = revision;
+    this.latestRevision = revision;
   }
 
   static async take(ledger: Ledger, world: World, verb: string): Promise<Lock> {
@@ -41,16 +45,16 @@ export class Lock {
         throw new MusterError('locked', message, 'Wait for it. A lock lapses by itself once its holder has gone.');
       }
       const lease = await store.lease(LOCK_LEASE_MS);
-      const value = JSON.stringify({ ...world.actor, verb, since: timestamp(world.clock) } satisfies Holder);
+      const self: Holder = { ...world.actor, verb, since: timestamp(world.clock) };
       const revision = await store.transact({
         conditions: [{ key, revision: held?.revision ?? 0 }],
-        writes: [{ put: key, value, lease: lease.id }],
+        writes: [{ put: key, value: JSON.stringify(self), lease: lease.id }],
       });
       if (revision === undefined) {
         await lease.revoke();
         continue;
       }
-      const lock = new Lock(ledger, lease, revision);
+      const lock = new Lock(ledger, lease, self, revision);
       void lock.keep(world);
       return lock;
     }
@@ -61,13 +65,27 @@ export class Lock {
     return this.ended.signal;
   }
 
+  /**
+   * One call at a time. Each writes the lock anew, so a copy of it that was held up on its way to the
+   * store is rejected, and cannot undo a later one.
+   */
   async write(writes: Write[]): Promise<void> {
-    const { store, prefix } = this.ledger;
-    const conditions = [{ key: `${prefix}lock`, revision: this.revision }];
-    const format = { put: `${prefix}format`, value: String(LEDGER_FORMAT) };
-    if (await store.transact({ conditions, writes: this.ledger.record ? writes : [format, ...writes] })) return;
-    this.lose();
-    this.signal.throwIfAborted();
+    const { store, prefix, name, record } = this.ledger;
+    const key = `${prefix}lock`;
+    const lock = {
+      put: key,
+      value: JSON.stringify({ ...this.holder, after: this.latestRevision }),
+      lease: this.lease.id,
+    };
+    const first = [
+      { put: `${prefix}format`, value: String(LEDGER_FORMAT) },
+      { put: LEDGER_INDEX + name, value: '' },
+    ];
+    const conditions = [{ key, revision: this.latestRevision }];
+    const revision = await store.transact({ conditions, writes: [...writes, lock, ...(record ? [] : first)] });
+    if (revision) this.latestRevision = revision;
+    else this.lose();
+    if (!revision) this.signal.throwIfAborted();
   }
 
   async release(): Promise<void> {
@@ -89,6 +107,6 @@ export class Lock {
 
   private lose(): void {
     const message = `this run has lost its lock on "${this.ledger.name}", and stops`;
-    this.ended.abort(new MusterError('locked', message, 'It was paused for too long. Run it again.'));
+    this.ended.abort(new MusterError('locked', message, 'It was paused or cut off for too long. Run it again.'));
   }
 }

@@ -93,6 +93,7 @@ export async function locked<T>(
   const lock = await Lock.take(ledger, world, verb);
   try {
     await ledger.reload();
+    ledger.checkUsable();
     return await change(new Journal(ledger, lock, world.clock), lock);
   } finally {
     await lock.release();
@@ -103,6 +104,8 @@ export interface Operation extends RunOptions {
   verb: string;
   /** Called under the lock. */
   intend(): Promise<Intent>;
+  /** Called once the guards have passed and consent is given, before anything is written. */
+  onApproved?(): void;
   /** Called once the plan is on record, before any machine is touched. */
   onRecorded?(): void;
 }
@@ -139,6 +142,7 @@ export function operate(world: World, ledger: Ledger, operation: Operation): Pro
 async function carryOut(run: Run, id: string, intent: Intent, operation: Operation): Promise<RunResult> {
   const { ledger, journal, plan, goal, world } = run;
   const allowance = await approve(run, await surveyToAct(run, intent), intent, operation);
+  operation.onApproved?.();
   const startedMs = world.clock.now();
   if (intent.source) await journal.savePlan(id, plan, intent.source.origin, intent.source.blobs);
   if (goal.isTeardown) await journal.setState('destroying');

@@ -45,6 +45,7 @@ export class Peer {
   private readonly store: string;
   /** For a group that spans sites: this member's key, and the one that an adoption at its own site would write. */
   private readonly siteKeys: { all: string; own: string } | undefined;
+  private readonly changeKey: string;
   private readonly title: string;
   private readonly role: MemberRole | WatcherRole;
   private readonly participant: Participant;
@@ -70,12 +71,14 @@ export class Peer {
     const isSpanning = plugin.spansSites && !plugin.watch && site !== ALL_SITES;
     const keyAt = (where: string) => prefixOf(clusterKey, where, group) + keys.member(self.id);
     this.siteKeys = isSpanning ? { all: keyAt(ALL_SITES), own: keyAt(site) } : undefined;
+    const prefix = prefixOf(clusterKey, plugin.spansSites ? ALL_SITES : groupSite, group);
+    this.changeKey = prefix + keys.change;
     this.ended = this.ending.promise;
     this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner, isRival);
     this.participant = new Participant({
       clock: systemClock,
       connect: () => connectStore(this.store),
-      prefix: prefixOf(clusterKey, plugin.spansSites ? ALL_SITES : groupSite, group),
+      prefix,
       self,
       role: this.role,
       holder,
@@ -149,7 +152,8 @@ export class Peer {
     signal.throwIfAborted();
     // Only here is the store made. One that vanishes later is waited for, and not founded anew.
     const store = await connectStore(this.store, true);
-    await this.checkSite(store).finally(() => store.close());
+    // A wrong address or certificate shows now, while somebody is watching.
+    await Promise.all([store.get(this.changeKey), this.checkSite(store)]).finally(() => store.close());
     const how = await this.participant.run(signal);
     if (how === 'failed') throw new MusterError('refused', `${this.title} was marked failed`, NEW_ID_HINT);
     if (this.role instanceof MemberRole && !this.role.hasHadRecord && !this.role.leave) {

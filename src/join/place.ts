@@ -1,6 +1,7 @@
 // Where groups without a plan are kept, and what may name them.
 
 import { MusterError } from '../base/errors.ts';
+import { resolveStore } from '../etcd/access.ts';
 import type { Identity } from '../membership/records.ts';
 import { NAME, NAME_RULE } from '../plan/fields.ts';
 
@@ -17,7 +18,8 @@ export function checked(what: string, value: unknown, pattern = NAME, rule = NAM
   return value;
 }
 
-export const checkedStore = (store: unknown): string => checked('store', store, /^[^\0]+$/, 'a path');
+export const checkedStore = (store: unknown): string =>
+  resolveStore('.', checked('store', store, /^[^\0]+$/, 'a path or an etcd URL'));
 
 export function checkedIdentity({
   id,

@@ -1,4 +1,5 @@
 import type * as z from 'zod/mini';
+import { MusterError } from '../base/errors.ts';
 import { suggest } from '../base/suggest.ts';
 import type { Document, Path } from './document.ts';
 import { NAME, NAME_RULE } from './fields.ts';
@@ -24,6 +25,17 @@ export class Checker {
 
   keyFault(path: Path, message: string, hint?: string): void {
     this.problems.add(this.document.keyAt(path), message, hint);
+  }
+
+  /** Reports, at a path, the error of a reader that knows nothing of plans. */
+  attempt<T>(path: Path, read: () => T): T | undefined {
+    try {
+      return read();
+    } catch (error) {
+      if (!(error instanceof MusterError)) throw error;
+      this.fault(path, error.message, error.hint);
+      return undefined;
+    }
   }
 
   /** Whether the key at the end of a path is a valid name. */

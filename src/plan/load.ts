@@ -2,9 +2,9 @@ import { realpathSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import type { Json } from '../../lib/index.js';
 import { digest } from '../base/digest.ts';
-import { resolvePath } from '../base/paths.ts';
 import { Redactor } from '../base/redact.ts';
 import { suggest } from '../base/suggest.ts';
+import { resolveStore } from '../etcd/access.ts';
 import { Checker } from './checker.ts';
 import { Document } from './document.ts';
 import { keys } from './fields.ts';
@@ -24,6 +24,8 @@ export interface LoadOptions {
   /** In place of the plan's own. */
   name?: string;
   state?: string;
+  /** In place of what the file holds. */
+  text?: string;
 }
 
 /** Which deployment a plan file is about. */
@@ -62,7 +64,7 @@ class PlanReader {
 
   constructor(file: string, options: LoadOptions) {
     this.options = options;
-    this.text = readText(file, file);
+    this.text = options.text ?? readText(file, file);
     this.path = realpathSync(file);
     this.folder = dirname(resolve(file));
     const document = new Document(file, this.text, this.problems);
@@ -122,7 +124,7 @@ class PlanReader {
     return {
       name,
       strayVars,
-      state: state && resolvePath(this.folder, state),
+      state: state && checker.attempt(['state'], () => resolveStore(this.folder, state)),
       protect,
       path: this.path,
       text: digest(this.text),

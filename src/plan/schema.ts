@@ -3,20 +3,7 @@
 import * as z from 'zod/mini';
 import { drivers } from '../drivers/index.ts';
 import { providers } from '../providers/index.ts';
-import {
-  described,
-  duration,
-  filled,
-  flag,
-  keys,
-  listOf,
-  mapOf,
-  matching,
-  name,
-  optional,
-  port,
-  text,
-} from './fields.ts';
+import { described, duration, filled, flag, keys, listOf, mapOf, name, optional, port, text } from './fields.ts';
 
 const command = (description: string) => optional(filled, description);
 const plainValue = z.union([z.nullable(text), z.array(text)]);
@@ -93,7 +80,7 @@ export const poolSchemas = new Map(
 
 export const headerKeys = {
   name: optional(name, "The deployment's name."),
-  state: optional(matching(/^(?!.*:\/\/)[^\0]+$/, 'a folder'), 'The folder that holds the ledger.'),
+  state: optional(filled, 'Where the ledger is kept: a folder, or an etcd URL.'),
   protect: optional(flag, 'Refuses destroy.'),
 };
 

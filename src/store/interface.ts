@@ -34,7 +34,11 @@ export interface Store {
   get(key: string): Promise<Entry | undefined>;
   /** In the order of their keys, as of one moment. */
   list(prefix: string): Promise<Entry[]>;
-  /** All or nothing, and durable. Gives the new revision, or undefined if a condition or a lease did not hold. */
+  /**
+   * All or nothing, and durable. Gives the new revision, or undefined if a condition or a lease did not hold.
+   * Where a reply can be lost, it is sent again. It then gives undefined too if it had succeeded but has
+   * been overwritten since, and one whose conditions it does not itself end may be applied twice.
+   */
   transact(transaction: Transaction): Promise<number | undefined>;
   /**
    * First all that is under the prefix, and from that revision on whatever changes. A slow reader gets the

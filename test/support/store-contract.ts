@@ -1,5 +1,21 @@
 import { expect, onTestFinished, test } from 'vitest';
 
+/** A copy of the prefix that a watch keeps, and every state in which the watch has left it. */
+export function mirror(store, prefix) {
+  const stopping = new AbortController();
+  const [values, copy] = [new Map(), { states: [], stop: () => stopping.abort() }];
+  copy.ended = (async () => {
+    for await (const { revision, puts, deletes } of store.watch(prefix, stopping.signal)) {
+      for (const { key, value } of puts) values.set(key, value);
+      for (const key of deletes) values.delete(key);
+      copy.states.push(Object.fromEntries(values));
+      copy.revision = revision;
+    }
+  })().catch((error) => error);
+  onTestFinished(copy.stop);
+  return Object.assign(copy, { latest: () => copy.states.at(-1) });
+}
+
 /** What every store must do. `open()` gives `{ store, passTime(durationMs) }`, with an empty store. */
 export function storeContract(open) {
   const put = (key, value, lease) => ({ put: key, value, lease });
@@ -44,6 +60,14 @@ export function storeContract(open) {
     expect(await store.transact({ conditions: [{ key: 'a', revision }], writes })).toBeGreaterThan(revision);
   });
 
+  test('applies the writes of a transaction in their order', async () => {
+    const { store } = await open();
+    await store.transact({ writes: ['a/1', 'a/2', 'a/3', 'b'].map((key) => put(key, 'old')) });
+    const first = [put('a/4', 'x'), put('c', 'x'), put('d', 'x'), { deletePrefix: 'a/' }, { delete: 'b' }];
+    await store.transact({ writes: [...first, put('a/2', 'y'), put('b', 'y'), put('c', 'y'), { delete: 'd' }] });
+    expect((await store.list('')).map(({ key, value }) => `${key}=${value}`)).toEqual(['a/2=y', 'b=y', 'c=y']);
+  });
+
   test('lets one of many contenders win', async () => {
     const { store } = await open();
     const contend = (_, index) =>
@@ -53,34 +77,18 @@ export function storeContract(open) {
 
   test('keeps a leased key while its lease is renewed, and no longer', async () => {
     const { store, passTime } = await open();
-    const lease = await store.lease(3000);
+    const lease = await store.lease(5000);
     const revision = await store.transact({ writes: [put('a', '', lease.id), put('b', '')] });
-    await passTime(2000);
+    await passTime(3000);
     expect(await lease.renew()).toBe(true);
-    await passTime(2000);
+    await passTime(3000);
     expect(await keysOf(store, '')).toEqual(['a', 'b']);
-    await passTime(2000);
-    expect(await keysOf(store, '')).toEqual(['b']);
+    await passTime(2500);
+    await expect.poll(() => keysOf(store, '')).toEqual(['b']);
     expect(await store.transact({ conditions: [{ key: 'a', revision }], writes: [] })).toBeUndefined();
     expect(await lease.renew()).toBe(false);
     expect(await store.transact({ writes: [put('a', '', lease.id)] })).toBeUndefined();
   });
-
-  /** A copy of the prefix that a watch keeps, and every state in which the watch has left it. */
-  function mirror(store, prefix) {
-    const stopping = new AbortController();
-    const [values, copy] = [new Map(), { states: [], stop: () => stopping.abort() }];
-    copy.ended = (async () => {
-      for await (const { revision, puts, deletes } of store.watch(prefix, stopping.signal)) {
-        for (const { key, value } of puts) values.set(key, value);
-        for (const key of deletes) values.delete(key);
-        copy.states.push(Object.fromEntries(values));
-        copy.revision = revision;
-      }
-    })().catch((error) => error);
-    onTestFinished(copy.stop);
-    return Object.assign(copy, { latest: () => copy.states.at(-1) });
-  }
 
   test('watches exactly a prefix: what is there, then puts and deletes, until it is stopped', async () => {
     const { store } = await open();
@@ -112,7 +120,7 @@ export function storeContract(open) {
     await store.transact({ writes: [put('a', '', (await store.lease(3000)).id)] });
     const copy = mirror(store, '');
     await expect.poll(copy.latest).toEqual({ a: '' });
-    await passTime(5000);
+    await passTime(3500);
     await expect.poll(copy.latest).toEqual({});
   });
 
