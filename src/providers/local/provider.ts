@@ -1,5 +1,8 @@
+import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { digest } from '../../base/digest.ts';
+import { Unreachable } from '../../base/errors.ts';
+import { isClaimed } from '../../host/claim.ts';
 import type { Host } from '../../host/interface.ts';
 import { ShellHost } from '../../host/shell-host.ts';
 import type { Site } from '../../host/site.ts';
@@ -22,14 +25,15 @@ export class LocalProvider implements Provider {
     this.context = context;
   }
 
-  async launch(node: NodeRecord, { signal, nodes }: LaunchContext) {
+  async launch(node: NodeRecord, { signal, nodes, remember }: LaunchContext) {
     this.taken ??= new Set([...nodes].map(({ address }) => address));
     const address = node.spec.name === CONTROLLER ? '127.0.0.1' : this.freeAddress(node, this.taken);
-    return { ...(await ShellHost.claim(this.siteOf(node), signal)), address };
+    if (node.handle.host === undefined) await remember({ host: hostname() });
+    return { ...(await ShellHost.claim(await this.reach(node, signal), signal)), address };
   }
 
-  async connect(node: NodeRecord): Promise<Host> {
-    return new ShellHost(this.siteOf(node));
+  async connect(node: NodeRecord, signal: AbortSignal): Promise<Host> {
+    return new ShellHost(await this.reach(node, signal));
   }
 
   async destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void> {
@@ -48,6 +52,16 @@ export class LocalProvider implements Provider {
       taken.add(address);
       return address;
     }
+  }
+
+  /** That a teammate's node is not on this machine says nothing of it. If it is here, the machine was renamed. */
+  private async reach(node: NodeRecord, signal: AbortSignal): Promise<Site> {
+    const site = this.siteOf(node);
+    const { host = hostname() } = node.handle;
+    if (host === hostname() || (await isClaimed(site, signal).catch(() => false))) return site;
+    await site.transport.close();
+    const message = `${node.spec.name} is a local node of the machine "${host}", and this is "${hostname()}"`;
+    throw new Unreachable('permanent', message, `Run Muster on ${host}.`);
   }
 
   private siteOf({ id, spec: { name }, root }: NodeRecord): Site {
