@@ -1,0 +1,89 @@
+// Copying a ledger out of one store and into another. Keys are carried as they are, whatever they mean.
+
+import { timestamp } from '../base/clock.ts';
+import { MusterError } from '../base/errors.ts';
+import { Journal } from './journal.ts';
+import type { DeploymentRecord, Ledger, TransferRecord } from './ledger.ts';
+import { Lock } from './lock.ts';
+import { locked } from './operation.ts';
+import type { World } from './world.ts';
+
+/** A ledger's keys, without its prefix, in their order. */
+export type Contents = [key: string, value: string][];
+
+const STEPS = 'history/steps/';
+
+const mark = (journal: Journal, { clock }: World, state: TransferRecord['state']) =>
+  journal.set('transfer', '', { state, time: timestamp(clock) });
+
+/** As of one moment. Beside a run, that is what the run would leave if it were killed. */
+export async function contentsOf(ledger: Ledger): Promise<Contents> {
+  const { store, prefix } = ledger;
+  const contents: Contents = (await store.list(prefix)).map(({ key, value }) => [key.slice(prefix.length), value]);
+  if (contents.some(([key]) => key === 'state/transfer/')) {
+    throw new MusterError('refused', `the ledger of "${ledger.name}" was moved or replaced while it was read`);
+  }
+  return contents.filter(([key]) => key !== 'lock');
+}
+
+/** The ledger is given up only once `save` has made its contents durable. */
+export function moveOut(world: World, ledger: Ledger, save: (contents: Contents) => Promise<void>): Promise<void> {
+  return locked(world, ledger, 'state export', async (journal) => {
+    await ledger.appliedPlan();
+    await save(await contentsOf(ledger));
+    await journal.commit(mark(journal, world, 'moved'));
+  });
+}
+
+/** Like `locked`, but also on a ledger that is not to be used. */
+async function seized(world: World, ledger: Ledger, verb: string, change: (journal: Journal) => Promise<void>) {
+  const lock = await Lock.take(ledger, world, verb);
+  try {
+    await ledger.reload();
+    await change(new Journal(ledger, lock, world.clock));
+  } finally {
+    await lock.release();
+  }
+}
+
+export interface Arrival {
+  contents: Contents;
+  /** In place of the one among the contents. */
+  record: DeploymentRecord;
+  discardExisting: boolean;
+  /** Called once the ledger is marked as being imported. */
+  onBegun(): void;
+}
+
+export function bringIn(world: World, ledger: Ledger, { contents, record, discardExisting, onBegun }: Arrival) {
+  return seized(world, ledger, 'state import', async (journal) => {
+    const { live, transfer, prefix, name } = ledger;
+    if (live && !transfer && !discardExisting) {
+      const whose = live.id === record.id ? 'a ledger of this deployment' : 'the ledger of another deployment';
+      const hint = 'To replace it, add --discard-existing. Machines that only it records are then forgotten.';
+      throw new MusterError('refused', `there is ${whose} named "${name}" there already`, hint);
+    }
+    // One transaction, which also writes the lock anew: no part of the old ledger is ever seen without the mark.
+    const format = contents.filter(([key]) => key === 'format').map(([key, value]) => ({ put: prefix + key, value }));
+    const deployment = journal.set('deployment', '', record);
+    await journal.commit({ deletePrefix: prefix }, ...format, deployment, mark(journal, world, 'importing'));
+    onBegun();
+    // Steps are numbered by the lock's revision, which means nothing in another store. As steps of this run,
+    // they keep their order and come before those of any later one.
+    const writes = contents
+      .filter(([key]) => key !== 'state/deployment/')
+      .map(([key, value]) =>
+        key.startsWith(STEPS) ? journal.nextStep()(JSON.parse(value)) : { put: prefix + key, value },
+      );
+    await Promise.all(writes.map((write) => journal.commit(write)));
+    await journal.commit(journal.set('transfer', '', undefined));
+  });
+}
+
+/** Empties a copy that was left behind by a deployment that has since been destroyed. That frees its name. */
+export function clearMoved(world: World, ledger: Ledger, id: string): Promise<void> {
+  return seized(world, ledger, 'destroy', async (journal) => {
+    const isLeftBehind = ledger.transfer?.state === 'moved' && ledger.record?.id === id;
+    if (isLeftBehind) await journal.commit({ deletePrefix: ledger.prefix });
+  });
+}
