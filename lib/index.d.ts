@@ -11,7 +11,7 @@ export interface DeploymentOptions {
   /** The plan file. Default: `muster.yaml`, unless `name` is given. */
   file?: string;
   name?: string;
-  /** The folder that holds ledgers. */
+  /** Where ledgers are kept: a folder, or an etcd URL. */
   state?: string;
   vars?: Record<string, Json>;
   varFiles?: string[];
@@ -92,6 +92,34 @@ export interface ApplyOptions extends RunOptions {
   saved?: string;
   takeOver?: boolean;
   adopt?: string[];
+}
+
+export interface RolesOptions extends RunOptions {
+  add?: string[];
+  remove?: string[];
+}
+
+/** A function is called only once the passphrase is needed. */
+export type Passphrase = string | (() => string | Promise<string>);
+
+export interface ExportOptions {
+  passphrase: Passphrase;
+  /** Once the file is written, this copy of the ledger refuses every verb. */
+  move?: boolean;
+}
+
+export interface ImportOptions {
+  passphrase: Passphrase;
+  /** Replaces a ledger that is in use. */
+  discardExisting?: boolean;
+}
+
+export interface Transfer {
+  deployment: string;
+  file: string;
+  /** The folder or etcd URL that the ledger was read from, or written to. */
+  place: string;
+  warnings: string[];
 }
 
 export interface NodeStatus {
@@ -183,11 +211,15 @@ export interface History {
 
 export interface DeploymentSummary {
   name: string;
-  state: 'applying' | 'applied' | 'destroying' | 'destroyed';
+  /** Of one that is `unreachable`, only the name and place are known, and `detail` says why. */
+  state: 'applying' | 'applied' | 'destroying' | 'destroyed' | 'importing' | 'moved' | 'unreachable';
+  /** The folder or etcd URL that holds its ledger. */
+  place: string;
   file: string;
   nodes: number;
   members: number;
   updated: string;
+  detail?: string;
 }
 
 export interface Deployment {
@@ -195,6 +227,8 @@ export interface Deployment {
   validate(): Promise<{ deployment: string; nodes: number; members: number; warnings: string[] }>;
   plan(options?: PlanOptions): Promise<Preview>;
   apply(options?: ApplyOptions): Promise<RunResult>;
+  /** Edits a node's roles in the plan file, and applies it. With none to add or remove, it only reads them. */
+  roles(node: string, options?: RolesOptions): Promise<RunResult & { roles: string[] }>;
   repair(options?: RunOptions): Promise<RunResult>;
   restart(service: string, options?: RunOptions & { node?: string }): Promise<RunResult>;
   replace(node: string, options?: RunOptions): Promise<RunResult>;
@@ -208,6 +242,10 @@ export interface Deployment {
   outputs(options?: { showSecrets?: boolean }): Promise<Record<string, Record<string, Json>>>;
   logs(options?: LogOptions): AsyncIterable<LogLine>;
   history(): Promise<History>;
+  /** Writes the ledger to an encrypted file. */
+  exportState(file: string, options: ExportOptions): Promise<Transfer>;
+  /** Makes a ledger from such a file, in `state`. The name comes from the file. */
+  importState(file: string, options: ImportOptions): Promise<Transfer>;
 }
 
 export type ErrorCode = 'invalid' | 'failed' | 'refused' | 'locked' | 'interrupted';
@@ -224,7 +262,7 @@ export declare class MusterError extends Error {
 /** A handle on one deployment. It holds nothing open between calls. */
 export declare function deployment(options?: DeploymentOptions): Deployment;
 
-/** The deployments in a state folder. `all` includes destroyed ones. */
+/** The deployments in a state folder or an etcd. `all` includes destroyed ones, and copies that were left behind. */
 export declare function list(options?: { state?: string; all?: boolean }): Promise<DeploymentSummary[]>;
 
 /** Writes a starter plan that runs on local machines, and returns its path. */

@@ -1,30 +1,34 @@
-import { existsSync } from 'node:fs';
 import type { ApplyOptions, DeploymentOptions, PlanOptions, Preview, RunResult } from '../../lib/index.js';
-import { timestamp } from '../base/clock.ts';
+import { systemClock, timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { listSome } from '../base/suggest.ts';
 import { toAdopt } from '../engine/intents.ts';
 import type { Ledger } from '../engine/ledger.ts';
-import { getConsent, type Intent, look, operate, type Survey } from '../engine/operation.ts';
+import { getConsent, type Intent, look, type Operation, operate, type Survey } from '../engine/operation.ts';
 import { refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { nameStep } from '../planner/steps.ts';
+import { setLinked } from './links.ts';
+import { checkOwner, nextOwner } from './owner.ts';
+import { checkOutlives, folderOf, mayHaveLedger, withLedger } from './places.ts';
 import { optionsOf, readSavedPlan, writeSavedPlan } from './saved-plan.ts';
-import { folderOf, hasLedger, setLinked, withLedger } from './state-folder.ts';
-import { checkOwner, type LoadedTarget, Target } from './target.ts';
+import { type LoadedTarget, Target } from './target.ts';
 import { realWorld } from './world.ts';
 
 /** What applying a plan file asks of the engine. */
 function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt = [] }: PlanOptions): Intent {
-  if (!takeOver) checkOwner(ledger, loaded);
-  const { plan, blobs, warnings, text, content, overrides } = loaded;
+  const { plan, blobs, warnings, text, content, overrides, state } = loaded;
+  ledger.checkUsable();
+  if (!takeOver) checkOwner(ledger, state, loaded);
   const earlier = ledger.live?.origin;
-  // A copy of the plan may apply it, but the deployment stays with the original for as long as that exists.
-  const path = earlier && !takeOver && existsSync(earlier.path) ? earlier.path : loaded.path;
-  const check = (survey: Survey) => checkLeftOutVars(survey, loaded, earlier?.overrides ?? {});
+  const owner = nextOwner(state, takeOver ? undefined : earlier, loaded.path);
+  const check = (survey: Survey) => {
+    checkOutlives(state, ledger);
+    checkLeftOutVars(survey, loaded, earlier?.overrides ?? {});
+  };
   return {
     plan,
-    source: { origin: { path, text, content, overrides }, blobs, warnings },
+    source: { origin: { ...owner, text, content, overrides }, blobs, warnings },
     goal: { adopt: toAdopt(ledger, plan, adopt) },
     check,
   };
@@ -59,7 +63,7 @@ export async function plan(given: DeploymentOptions, options: PlanOptions): Prom
   const loaded = await new Target(given).open();
   return withLedger(loaded, async (ledger) => {
     const intent = toApply(ledger, loaded, options);
-    const survey = await look(realWorld(folderOf(loaded)), ledger, intent, options.signal);
+    const survey = await look(realWorld(folderOf(loaded, ledger)), ledger, intent, options.signal);
     const { preview, steps } = survey;
     try {
       intent.check?.(survey);
@@ -80,22 +84,30 @@ export async function apply(given: DeploymentOptions, options: ApplyOptions): Pr
   const loaded = await target.open();
   if (saved && saved.content !== loaded.content)
     loaded.warnings.push('the plan or its files have changed since the preview was saved');
-  const world = realWorld(folderOf(loaded));
-  let reviewed = saved && new Set(saved.reviewed);
+  return applyLoaded(loaded, { ...options, verb: 'apply' }, saved && new Set(saved.reviewed));
+}
+
+export async function applyLoaded(
+  loaded: LoadedTarget,
+  options: ApplyOptions & Pick<Operation, 'verb' | 'onApproved'>,
+  reviewed?: Intent['reviewed'],
+): Promise<RunResult> {
+  const worldOf = (ledger: Ledger) => realWorld(folderOf(loaded, ledger));
   let { onEvent } = options;
-  if (options.confirm && !reviewed && !hasLedger(loaded)) {
+  if (options.confirm && !reviewed && !mayHaveLedger(loaded)) {
     // The lock lives in the ledger. Asking first means that "no" leaves no ledger behind.
-    const { preview } = await withLedger(loaded, (ledger) => look(world, ledger, toApply(ledger, loaded, options)));
-    onEvent?.({ time: timestamp(world.clock), type: 'planned', preview });
+    const { preview } = await withLedger(loaded, (ledger) =>
+      look(worldOf(ledger), ledger, toApply(ledger, loaded, options)),
+    );
+    onEvent?.({ time: timestamp(systemClock), type: 'planned', preview });
     if (preview.steps.length > 0) await getConsent(preview, options);
     reviewed = new Set();
     onEvent = (event) => event.type !== 'planned' && options.onEvent?.(event);
   }
   const run = (ledger: Ledger) =>
-    operate(world, ledger, {
+    operate(worldOf(ledger), ledger, {
       ...options,
       onEvent,
-      verb: 'apply',
       intend: async () => ({ ...toApply(ledger, loaded, options), reviewed }),
       onRecorded: () => setLinked(loaded, true),
     });

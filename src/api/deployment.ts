@@ -1,4 +1,4 @@
-import type { Deployment, DeploymentOptions, DeploymentSummary, RunOptions, RunResult } from '../../lib/index.js';
+import type { Deployment, DeploymentOptions, RunOptions, RunResult } from '../../lib/index.js';
 import { markMemberFailed, viewGroup } from '../engine/group-verbs.ts';
 import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../engine/intents.ts';
 import type { Ledger } from '../engine/ledger.ts';
@@ -9,8 +9,12 @@ import type { World } from '../engine/world.ts';
 import { CONTROLLER } from '../plan/model.ts';
 import { outputsOf } from '../planner/outputs.ts';
 import { apply, plan } from './apply.ts';
-import { chosenState, findLedgers, folderOf, openLedger, setLinked, withLedger } from './state-folder.ts';
-import { checkHeader, checkOwner, type Found, Target } from './target.ts';
+import { setLinked } from './links.ts';
+import { checkOwner, isOwner } from './owner.ts';
+import { folderOf, openLedger, withLedger } from './places.ts';
+import { roles } from './roles.ts';
+import { checkFound, type Found, Target } from './target.ts';
+import { clearMovedCopies, exportState, importState } from './transfer.ts';
 import { realWorld } from './world.ts';
 
 type Use<T> = (ledger: Ledger, world: World, found: Found) => Promise<T>;
@@ -19,16 +23,16 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
   const using = async <T>(use: Use<T>): Promise<T> => {
     const found = await new Target(given).find();
     return withLedger(found, (ledger) => {
-      checkHeader(ledger, found.header);
-      return use(ledger, realWorld(folderOf(found)), found);
+      checkFound(ledger, found);
+      return use(ledger, realWorld(folderOf(found, ledger)), found);
     });
   };
   const loadAsApplied = ({ live }: Ledger) => new Target(given).load(live?.origin.overrides);
   /** To look, it is enough that another file reads the same. To change anything, so must all that it copies. */
   const changing = <T>(use: Use<T>) =>
     using((ledger, world, found) => {
-      if (ledger.live && found.header && found.header.path !== ledger.live.origin.path)
-        checkOwner(ledger, loadAsApplied(ledger));
+      if (ledger.live && found.header && !isOwner(found.state, ledger.live.origin, found.header.path))
+        checkOwner(ledger, found.state, loadAsApplied(ledger));
       return use(ledger, world, found);
     });
   const change = (verb: string, options: RunOptions, intend: (ledger: Ledger, found: Found) => Promise<Intent>) =>
@@ -44,13 +48,14 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
 
   return {
     async validate() {
-      const { name, plan, warnings } = await new Target(given).open();
+      const { name, plan, warnings } = (await new Target(given).withFile()).load();
       const nodes = plan.nodes.filter((node) => node.name !== CONTROLLER).length;
       const members = plan.services.reduce((sum, service) => sum + service.nodes.length, 0);
       return { deployment: name, nodes, members, warnings };
     },
     plan: (options = {}) => plan(given, options),
     apply: (options = {}) => apply(given, options),
+    roles: (node, options = {}) => roles(given, node, options),
     repair: (options = {}) => change('repair', options, toRepair),
     restart: (service, options = {}) =>
       change('restart', options, (ledger) => toRestart(ledger, service, options.node)),
@@ -76,8 +81,8 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
       const found = await new Target(given).find();
       const ledger = await openLedger(found);
       try {
-        checkHeader(ledger, found.header);
-        yield* readLogs(realWorld(folderOf(found)), ledger, options);
+        checkFound(ledger, found);
+        yield* readLogs(realWorld(folderOf(found, ledger)), ledger, options);
       } finally {
         await ledger.store.close();
       }
@@ -87,6 +92,9 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
         if (!ledger.record) await ledger.appliedPlan();
         return ledger.history();
       }),
+    exportState: (file, options) =>
+      (options.move ? changing : using)((ledger, world, found) => exportState(ledger, world, found, file, options)),
+    importState: async (file, options) => importState(new Target(given), file, options),
   };
 }
 
@@ -101,23 +109,6 @@ async function destroy(ledger: Ledger, world: World, found: Found, options: RunO
       intend: () => toDestroy(ledger, found.header?.protect),
     });
   setLinked(found, false);
+  await clearMovedCopies(world, ledger);
   return result;
-}
-
-export async function list({ state, all }: { state?: string; all?: boolean } = {}): Promise<DeploymentSummary[]> {
-  const summarize = async ({ name, record, nodes, members }: Ledger): Promise<DeploymentSummary[]> => {
-    if (!record || (record.state === 'destroyed' && !all)) return [];
-    const machines = nodes.size - (nodes.has(CONTROLLER) ? 1 : 0);
-    return [
-      {
-        name,
-        state: record.state,
-        file: record.origin.path,
-        nodes: machines,
-        members: members.size,
-        updated: record.updated,
-      },
-    ];
-  };
-  return (await Promise.all(findLedgers(chosenState(state)).map((location) => withLedger(location, summarize)))).flat();
 }

@@ -2,8 +2,9 @@ import type * as Public from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 import { group } from '../join/group.ts';
 import { Peer } from '../join/peer.ts';
-import { deployment, list } from './deployment.ts';
+import { deployment } from './deployment.ts';
 import { init } from './init.ts';
+import { list } from './lookup.ts';
 
 export { deployment, group, init, list, MusterError, Peer };
 

@@ -5,7 +5,9 @@ import { MusterError } from '../base/errors.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { NAME, NAME_RULE } from '../plan/fields.ts';
 import { type Header, type Loaded, type LoadOptions, loadHeader, loadPlan, loadVarFile } from '../plan/load.ts';
-import { chosenState, defaultState, findLedgers, type Location, withLedger } from './state-folder.ts';
+import { findByName, stateOf } from './lookup.ts';
+import { checkOwner } from './owner.ts';
+import { chosenState, defaultState, type Location } from './places.ts';
 
 export const DEFAULT_FILE = 'muster.yaml';
 
@@ -15,24 +17,6 @@ export interface Found extends Location {
 }
 
 export type LoadedTarget = Loaded & Location & { file: string; overrides: Record<string, Json>; target: Target };
-
-/** `path` is the plan file of a deployment that is live. */
-type Applied = Location & { path?: string };
-
-const ledgersNamed = (name: string, state?: string): Promise<Applied[]> =>
-  Promise.all(
-    findLedgers(state, name).map((each) =>
-      withLedger(each, async ({ live }) => ({ ...each, path: live?.origin.path })),
-    ),
-  );
-
-/** Forgetting `--state` must not launch a second copy: where nothing names a folder, the plan's own ledger is used. */
-async function stateOf({ name, state, path }: Header): Promise<string> {
-  if (state !== undefined) return state;
-  // With no other candidate, there is no need to read a ledger to choose.
-  if (findLedgers(undefined, name).every((each) => each.state === defaultState())) return defaultState();
-  return (await ledgersNamed(name)).find((each) => each.path === path)?.state ?? defaultState();
-}
 
 export function checkName(name: string): string {
   if (!NAME.test(name)) throw new MusterError('invalid', `"${name}" must be ${NAME_RULE}`);
@@ -55,31 +39,38 @@ export class Target {
     return this.given;
   }
 
-  /** `fallback` gives values for vars that the options do not. */
-  load(fallback: Record<string, Json> = {}): Loaded {
-    return loadPlan(this.file(), this.loadOptions({ ...fallback, ...this.overrides }));
+  /** `fallback` gives values for vars that the options do not. `text` stands in for what the file holds. */
+  load(fallback: Record<string, Json> = {}, text?: string): Loaded {
+    return loadPlan(this.file(), { ...this.loadOptions({ ...fallback, ...this.overrides }), text });
   }
 
-  /** Loads the plan and finds its ledger. With only a name to go by, the plan is the file that was applied. */
-  async open(): Promise<LoadedTarget> {
-    const { name, file } = this.options;
+  /** The same, with its file named. With only a name to go by, the plan is the file that was applied. */
+  async withFile(): Promise<Target> {
+    const { name, file, state } = this.options;
     const isNameAlone = name !== undefined && file === undefined && !existsSync(DEFAULT_FILE);
-    const applied = isNameAlone ? await this.findByName(name) : undefined;
-    if (applied?.path) return new Target({ ...this.options, file: applied.path, state: applied.state }).open();
-    const loaded = this.load();
-    return {
-      ...loaded,
-      state: await stateOf(loaded),
-      file: resolve(this.file()),
-      overrides: this.overrides,
-      target: this,
-    };
+    const found = isNameAlone ? await findByName(name, chosenState(state)) : undefined;
+    const path = found?.ledger?.live?.origin.path;
+    if (!found || !path) return this.with({ file: this.file() });
+    if (existsSync(path)) return this.with({ file: path, state: found.state });
+    const message = `"${name}" was last applied from ${path}, which does not exist here`;
+    throw new MusterError('invalid', message, 'Name your copy of the plan with -f.');
+  }
+
+  with(options: DeploymentOptions): Target {
+    return new Target({ ...this.options, varFiles: [], vars: this.overrides, ...options });
+  }
+
+  /** Loads the plan and finds its ledger. */
+  async open(text?: string): Promise<LoadedTarget> {
+    const target = await this.withFile();
+    const loaded = target.load({}, text);
+    return { ...loaded, state: await stateOf(loaded), file: resolve(target.file()), overrides: this.overrides, target };
   }
 
   /** Finds a deployment by its name or, failing that, by its plan file, of which only the header need be sound. */
   async find(): Promise<Found> {
-    const { name, file } = this.options;
-    if (name !== undefined && file === undefined) return this.findByName(name);
+    const { name, file, state } = this.options;
+    if (name !== undefined && file === undefined) return findByName(name, chosenState(state));
     let header: Header;
     try {
       header = loadHeader(this.file(), this.loadOptions(this.overrides));
@@ -91,18 +82,21 @@ export class Target {
     return { name: header.name, state: await stateOf(header), header };
   }
 
-  private async findByName(name: string): Promise<Applied> {
-    const state = chosenState(this.options.state);
-    const found = await ledgersNamed(name, state);
-    const live = found.filter(({ path }) => path !== undefined);
-    if (live.length > 1) {
-      const hint = `Choose with --state: ${live.map((each) => each.state).join(', ')}`;
-      throw new MusterError('invalid', `${live.length} deployments are named "${name}"`, hint);
-    }
-    return live[0] ?? found[0] ?? { name, state: state ?? defaultState() };
+  /** Where a ledger that is being imported is to go. A plan that merely lies in this folder counts if it has that name. */
+  placeFor(name: string, fallback: Record<string, Json>): string {
+    const { file, name: given = name, state } = this.options;
+    const mismatch = (other: string, hint: string) =>
+      new MusterError('invalid', `the backup is of "${name}", not of "${other}"`, hint);
+    if (given !== name) throw mismatch(given, 'A deployment keeps its name. Leave --name out.');
+    const chosen = chosenState(state);
+    if (file === undefined && (chosen || !existsSync(DEFAULT_FILE))) return chosen ?? defaultState();
+    const header = loadHeader(this.file(), this.loadOptions({ ...fallback, ...this.overrides }));
+    if (header.name === name) return header.state ?? defaultState();
+    if (file === undefined) return defaultState();
+    throw mismatch(header.name, `If ${file} is its plan, add --name ${name}.`);
   }
 
-  private file(): string {
+  file(): string {
     const { file } = this.options;
     if (file !== undefined || existsSync(DEFAULT_FILE)) return file ?? DEFAULT_FILE;
     const hint = '"muster init" writes one. -f names another file, and --name a deployment that has been applied.';
@@ -114,19 +108,10 @@ export class Target {
   }
 }
 
-/** Refuses a plan file that is neither the one that made the deployment, nor a copy of it. */
-export function checkOwner(ledger: Ledger, plan: Header | Loaded | undefined): void {
-  const origin = ledger.live?.origin;
-  if (!origin || !plan || origin.path === plan.path) return;
-  if ('content' in plan ? origin.content === plan.content : origin.text === plan.text) return;
-  const message = `the deployment "${ledger.name}" belongs to another plan, ${origin.path}`;
-  const hint = `Give this plan another name. If it is that plan's successor, apply it with --take-over.
-To work on that deployment without a plan, give only --name ${ledger.name}.`;
-  throw new MusterError('refused', message, hint);
-}
-
-/** A misspelt var leaves the name at its default, which may be that of a deployment that matters more. */
-export function checkHeader(ledger: Ledger, header: Header | undefined): void {
+/** Whether a ledger that was found may be used. */
+export function checkFound(ledger: Ledger, { state, header }: Found): void {
+  ledger.checkUsable();
+  // A misspelt var leaves the name at its default, which may be that of a deployment that matters more.
   const stray = header?.strayVars.find((name) => !Object.hasOwn(ledger.live?.origin.overrides ?? {}, name));
   if (stray !== undefined && ledger.live) {
     throw new MusterError(
@@ -134,5 +119,5 @@ export function checkHeader(ledger: Ledger, header: Header | undefined): void {
       `a value is given for the var "${stray}", which this plan neither declares nor uses`,
     );
   }
-  checkOwner(ledger, header);
+  checkOwner(ledger, state, header);
 }

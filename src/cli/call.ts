@@ -3,7 +3,8 @@
 import type { Deployment, RunOptions } from '../../lib/index.js';
 import { deployment, MusterError } from '../api/index.ts';
 import { typed } from '../base/typed.ts';
-import { print, printJson } from './terminal.ts';
+import { print, printError, printJson } from './terminal.ts';
+import { warningText } from './views.ts';
 
 export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | 'skipTerminate'> {
   file?: string;
@@ -31,6 +32,11 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   site?: string;
   batch?: string;
   timeout?: string;
+  add?: string[];
+  remove?: string[];
+  move?: boolean;
+  discardExisting?: boolean;
+  passphraseFile?: string;
 }
 
 export interface Call {
@@ -47,6 +53,10 @@ export function target({ file, name, state, varFile, var: pairs = [] }: Flags): 
     return [key, typed(value)];
   });
   return deployment({ file, name, state, varFiles: varFile, vars: Object.fromEntries(vars) });
+}
+
+export function warn({ json }: Flags, warnings: string[]): void {
+  if (!json) for (const warning of warnings) printError(warningText(warning));
 }
 
 export function show<T>({ json }: Flags, value: T, text: (value: T) => string): void {

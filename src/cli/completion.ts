@@ -37,19 +37,19 @@ export async function complete(program: Command, words: string[]): Promise<strin
       awaited = undefined;
     } else if (word.startsWith('-')) {
       awaited = options().find((option) => option.required && (option.long === word || option.short === word));
-    } else if (verb) operands.push(word);
-    else verb = program.commands.find((command) => command.name() === word);
+    } else if (verb?.commands.length === 0) operands.push(word);
+    else verb = (verb ?? program).commands.find((command) => command.name() === word) ?? verb;
   }
 
   const argument = verb?.registeredArguments[operands.length];
   let candidates: string[];
   if (awaited) candidates = await namesOf(/<(.*)>/.exec(awaited.flags)?.[1], values);
   else if (current.startsWith('-')) candidates = [...options().flatMap(({ long }) => long ?? []), '--help'];
-  else if (verb) candidates = argument?.argChoices ?? (await namesOf(argument?.name(), values));
+  else if (verb?.commands.length === 0) candidates = argument?.argChoices ?? (await namesOf(argument?.name(), values));
   else
     candidates = program
       .createHelp()
-      .visibleCommands(program)
+      .visibleCommands(verb ?? program)
       .map((command) => command.name());
   return candidates.filter((candidate) => candidate.startsWith(current));
 }

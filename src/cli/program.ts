@@ -7,7 +7,7 @@ import type { Verb } from './verbs.ts';
 export type LoadVerbs = () => typeof import('./run.ts');
 
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
-const collectNames = (value: string, earlier: string[] = []) => [...earlier, ...value.split(',')];
+const collectNames = (value: string, earlier: string[] = []) => [...earlier, ...value.trim().split(/\s*,\s*/)];
 
 function wholeNumber(value: string): number {
   if (!/^\d+$/.test(value)) throw new InvalidArgumentError('It must be a whole number.');
@@ -27,7 +27,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('--name <name>', "the deployment, in place of the plan's name")
     .option('--var <key=value>', 'set a var of the plan (repeatable)', collect)
     .option('--var-file <path>', 'set vars from a YAML file (repeatable)', collect)
-    .option('--state <folder>', 'where ledgers are kept (also MUSTER_STATE)')
+    .option('--state <place>', 'where ledgers are kept: a folder or an etcd URL (also MUSTER_STATE)')
     .option('--json', 'print JSON: one event a line, or one document')
     .option('-y, --yes', 'consent to the steps without being asked')
     .option('-v, --verbose', 'show what programs print as they run')
@@ -36,14 +36,12 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .addHelpText('after', EXIT_CODES)
     .exitOverride();
 
+  const running = (command: Command, name: Verb, description: string) =>
+    command.description(description).action(async function (this: Command) {
+      await loadVerbs().run(name, this.args, this.optsWithGlobals());
+    });
   const verb = (group: string, name: Verb, description: string) =>
-    program
-      .command(name)
-      .helpGroup(group)
-      .description(description)
-      .action(async function (this: Command) {
-        await loadVerbs().run(name, this.args, this.optsWithGlobals());
-      });
+    running(program.command(name).helpGroup(group), name, description);
   const removing = (command: Command) =>
     command
       .option('--accept-data-loss <service>', 'let a datastore lose members, and their data', collectNames)
@@ -91,6 +89,10 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('<service>')
     .option('--node <node>', 'only this member');
   removing(verb('Operate:', 'replace', 'give a node a new machine')).argument('<node>');
+  removing(verb('Operate:', 'roles', "show a node's roles, or edit them in the plan and apply it"))
+    .argument('<node>')
+    .option('--add <role>', 'give it a role (repeatable)', collectNames)
+    .option('--remove <role>', 'take a role from it (repeatable)', collectNames);
   planless(verb('Operate:', 'mark-failed', 'give a member of a peer group up, so that the others can go on'))
     .argument('<service>')
     .argument('<node>', "its node, or the member's id or address")
@@ -99,6 +101,19 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('<service>')
     .addOption(new Option('--done', 'it finished').conflicts('retry'))
     .option('--retry', 'the next apply is to run it again');
+  const state = program.command('state').helpGroup('Operate:').description('back the ledger up, or move it');
+  const stateVerb = (name: 'export' | 'import', description: string) =>
+    running(state.command(name), `state ${name}`, description).option(
+      '--passphrase-file <path>',
+      'holds the passphrase (default: MUSTER_PASSPHRASE, or else it is asked for)',
+    );
+  stateVerb('export', 'write the ledger to an encrypted file')
+    .argument('[backup]', 'the file to write')
+    .option('--out <path>', 'the same, as a flag')
+    .option('--move', 'make this copy of the ledger refuse every verb from then on');
+  stateVerb('import', 'make a ledger from such a file, in the place that --state names')
+    .argument('<backup>', 'the file to read')
+    .option('--discard-existing', 'replace a ledger of that name that is in use');
 
   planless(verb('Bring in:', 'join', 'take part in peer groups without a plan. SIGQUIT leaves them; SIGTERM does not'))
     .option('--plugins <folder>', 'each .ts or .js file in it is a plugin, for one group')

@@ -1,4 +1,5 @@
 import { createInterface } from 'node:readline/promises';
+import { Writable } from 'node:stream';
 import { stripVTControlCharacters, styleText } from 'node:util';
 import { MusterError } from '../base/errors.ts';
 
@@ -29,15 +30,30 @@ export function table(rows: string[][]): string {
   return rows.map((row) => row.map(pad).join('  ').trimEnd()).join('\n');
 }
 
+export const canAsk = (): boolean => process.stdin.isTTY === true && process.stderr.isTTY === true;
+
+/** A line that is typed, or undefined if the question is dismissed. */
+async function ask(question: string, output: Writable, signal: AbortSignal, onReady?: () => void) {
+  const prompt = createInterface({ input: process.stdin, output, terminal: true });
+  const dismissed = new Promise<undefined>((resolve) => prompt.once('close', () => resolve(undefined)));
+  prompt.once('SIGINT', () => prompt.close());
+  onReady?.();
+  const answer = await Promise.race([prompt.question(question, { signal }).catch(() => undefined), dismissed]);
+  prompt.close();
+  return answer;
+}
+
 /** Asks a question. With no terminal it refuses, in a sentence that starts with `need`. */
 export async function consent(question: string, need: string, signal: AbortSignal): Promise<boolean> {
-  if (!process.stdin.isTTY || !process.stderr.isTTY) {
-    throw new MusterError('refused', `${need} consent, and there is no terminal to ask on`, 'Add --yes.');
-  }
-  const prompt = createInterface({ input: process.stdin, output: process.stderr });
-  const dismissed = new Promise<string>((resolve) => prompt.once('close', () => resolve('')));
-  prompt.once('SIGINT', () => prompt.close());
-  const answer = await Promise.race([prompt.question(`${question} [y/N] `, { signal }).catch(() => ''), dismissed]);
-  prompt.close();
-  return /^y(es)?$/i.test(answer.trim());
+  if (!canAsk()) throw new MusterError('refused', `${need} consent, and there is no terminal to ask on`, 'Add --yes.');
+  return /^y(es)?$/i.test((await ask(`${question} [y/N] `, process.stderr, signal))?.trim() ?? '');
+}
+
+/** The question appears only once the terminal has stopped echoing. */
+export async function askHidden(question: string, signal: AbortSignal): Promise<string> {
+  const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
+  const answer = await ask('', nowhere, signal, () => process.stderr.write(question));
+  printError('');
+  if (answer === undefined) throw new MusterError('interrupted', 'interrupted, so nothing was changed');
+  return answer;
 }

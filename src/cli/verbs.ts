@@ -2,15 +2,12 @@ import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib
 import { init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
-import { type Call, type Flags, show, target } from './call.ts';
+import { type Call, show, target, warn } from './call.ts';
 import { groupVerbs } from './group-verbs.ts';
 import { showProgress } from './progress.ts';
-import { consent, counted, paint, plain, print, printError } from './terminal.ts';
-import { historyText, listText, outputsText, previewText, statusText, valueText, warningText } from './views.ts';
-
-function warn({ json }: Flags, warnings: string[]): void {
-  if (!json) for (const warning of warnings) printError(warningText(warning));
-}
+import { stateVerbs } from './state-verbs.ts';
+import { consent, counted, paint, plain, print } from './terminal.ts';
+import { historyText, listText, outputsText, previewText, statusText, valueText } from './views.ts';
 
 async function change({ flags, signal }: Call, run: (target: Deployment, options: RunOptions) => Promise<RunResult>) {
   const confirm = ({ deployment, steps }: Preview) =>
@@ -38,6 +35,7 @@ function pick<T>(from: Record<string, T>, key: string, kind: string, label: stri
 
 export const verbs = {
   ...groupVerbs,
+  ...stateVerbs,
 
   async init({ flags }: Call) {
     const file = await init(flags);
@@ -67,6 +65,13 @@ export const verbs = {
   restart: (call: Call) =>
     change(call, (target, options) => target.restart(call.operands[0] ?? '', { ...options, node: call.flags.node })),
   replace: (call: Call) => change(call, (target, options) => target.replace(call.operands[0] ?? '', options)),
+
+  async roles(call: Call) {
+    const [[node = ''], { add, remove }] = [call.operands, call.flags];
+    if (add || remove) return change(call, (target, options) => target.roles(node, { ...options, add, remove }));
+    const { roles } = await target(call.flags).roles(node);
+    show(call.flags, { node, roles }, () => roles.join('\n'));
+  },
 
   async resolve({ operands: [service = ''], flags }: Call) {
     if (!flags.done && !flags.retry) throw new MusterError('invalid', 'say what became of it, with --done or --retry');

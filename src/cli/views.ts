@@ -99,8 +99,9 @@ export function historyText({ machines, steps }: History): string {
 
 export function listText(deployments: DeploymentSummary[]): string {
   if (deployments.length === 0) return 'No deployments.';
-  const rows = deployments.map(({ name, state, nodes, members, updated, file }) => {
-    return [name, state, String(nodes), String(members), moment(updated), file];
+  const rows = deployments.map(({ name, state, nodes, members, updated, file, detail }) => {
+    const known = [String(nodes), String(members), moment(updated), file];
+    return [name, state, ...(state === 'unreachable' ? ['', '', '', plain(detail ?? '')] : known)];
   });
   return titled(['NAME', 'STATE', 'NODES', 'MEMBERS', 'UPDATED', 'PLAN'], rows);
 }
