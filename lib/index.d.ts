@@ -1,8 +1,10 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
 import type { GroupState, GroupView, Holdup, MarkFailedOptions, MemberState } from './groups.js';
+import type { CertificateOptions, IssuedCertificate, Margin, QuorumStatus, RecoverOptions } from './sets.js';
 
 export * from './groups.js';
+export * from './sets.js';
 
 export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
 
@@ -37,6 +39,8 @@ export interface PlannedStep {
   destructive: boolean;
   /** Its inputs are not known until earlier steps have run, so it may turn out smaller or needless. */
   tentative: boolean;
+  /** In a preview, for a replica set: what the step leaves or, if it is a restart, what is left while it runs. */
+  margin?: Margin;
 }
 
 export interface Preview {
@@ -153,6 +157,8 @@ export interface ServiceStatus {
   members: MemberStatus[];
   /** For a peer group, and for watchers of one. `state` is null if the group cannot be read, and `detail` says why. */
   group?: { name: string; state: GroupState | null; healthy: boolean; holdups: Holdup[]; detail?: string };
+  /** For a replica set. */
+  quorum?: QuorumStatus;
 }
 
 export interface Status {
@@ -160,6 +166,8 @@ export interface Status {
   healthy: boolean;
   nodes: NodeStatus[];
   services: ServiceStatus[];
+  /** Certificates that are due for renewal. */
+  warnings: string[];
 }
 
 export interface LogLine {
@@ -235,6 +243,14 @@ export interface Deployment {
   destroy(options?: RunOptions): Promise<RunResult>;
   /** Says what became of a `once` program whose outcome is unknown. */
   resolve(service: string, outcome: 'done' | 'retry'): Promise<void>;
+  /** Rebuilds an etcd that has lost its quorum. It needs `acceptDataLoss`. */
+  recover(options?: RunOptions & RecoverOptions): Promise<RunResult>;
+  /** For these two, `service` is an etcd that Muster runs. Default `consensus`. */
+  snapshot(file: string, options?: { service?: string; signal?: AbortSignal }): Promise<void>;
+  compact(options?: { service?: string; signal?: AbortSignal; onProgress?(message: string): void }): Promise<void>;
+  /** Lets a machine that is not a node use the cluster store, for some groups without a plan. */
+  issueCertificate(holder: string, options: CertificateOptions): Promise<IssuedCertificate>;
+  revokeCertificate(holder: string): Promise<void>;
   members(service: string): Promise<GroupView>;
   /** Takes a node or a member's id. It needs no lock, so it works beside a run that is stuck. */
   markFailed(service: string, member: string, options?: MarkFailedOptions): Promise<GroupView>;

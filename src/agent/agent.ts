@@ -1,5 +1,7 @@
-import { messageOf } from '../base/errors.ts';
+import { explain, messageOf } from '../base/errors.ts';
 import { within } from '../base/within.ts';
+import { writeWhole } from '../base/write-whole.ts';
+import type { Order } from '../drivers/interface.ts';
 import { rotate } from './logs.ts';
 import type { AgentPeer } from './peer.ts';
 import { type Assignment, type Attachment, HOOK_OUTPUT, HOOKS_LOG, type Request, type Results } from './protocol.ts';
@@ -57,6 +59,12 @@ export class Agent {
         return this.inTurn(`${request.service} peer`, () => this.changePart(request.service, request.attachment));
       case 'detach':
         return this.inTurn(`${request.service} peer`, () => this.changePart(request.service, undefined));
+      case 'entrust':
+        for (const [path, base64] of request.files) writeWhole(path, Buffer.from(base64, 'base64'));
+        this.parts.get(request.service)?.peer?.reconnect();
+        return null;
+      case 'order':
+        return this.inTurn(request.service, () => this.order(request.service, request.order));
       case 'probe':
         return this.probe(request.service, request.timeoutMs);
       default:
@@ -92,6 +100,15 @@ export class Agent {
     const driver = await supervisor?.driver();
     if (!driver) return 'its server is not running';
     return within(driver.probe(AbortSignal.timeout(timeoutMs)), timeoutMs, 'its server').then(() => null, messageOf);
+  }
+
+  private async order(service: string, order: Order): Promise<null> {
+    const driver = await this.members.get(service)?.driver();
+    if (!driver?.obey && order.kind !== 'halt') throw new Error(`${service} has no server here`);
+    await driver?.obey?.(order).catch((error) => {
+      throw new Error(explain(error));
+    });
+    return null;
   }
 
   /** The old assignment stays on disk until its process has ended, so a successor can still find that process. */

@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import { LineReader } from '../base/lines.ts';
 import { Redactor } from '../base/redact.ts';
 import type { Driver } from '../drivers/interface.ts';
@@ -17,11 +18,17 @@ export async function createDriver(supervisor: Supervisor): Promise<Driver | und
     get state() {
       return supervisor.state;
     },
-    restart: () => supervisor.restart(),
+    restart: (graceMs?: number) => supervisor.restart(graceMs),
     async output() {
       const reader = new LineReader(new Redactor());
       return [...reader.read(readFrom(log, 0)), ...reader.end()].slice(-QUOTED_LINES);
     },
   };
-  return definition.create({ ...context, folder, env: { ...process.env, ...env }, server });
+  return definition.create({
+    ...context,
+    folder,
+    privateFolder: dirname(log),
+    env: { ...process.env, ...env },
+    server,
+  });
 }

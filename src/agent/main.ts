@@ -5,6 +5,7 @@ import { connect, createServer, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { systemClock } from '../base/clock.ts';
 import { digestBytes } from '../base/digest.ts';
+import { splitEndpoint } from '../base/endpoint.ts';
 import { messageOf } from '../base/errors.ts';
 import { Agent, log } from './agent.ts';
 import { type Envelope, FAILURE, type Reply, SOCKET } from './protocol.ts';
@@ -42,14 +43,14 @@ async function serve(): Promise<never> {
   }
 }
 
-/** Joins the socket to our input and output, for a caller that comes by SSH. */
-function relay(): void {
-  const socket = connect(SOCKET);
+/** Joins the agent's socket, or a TCP endpoint, to our input and output, for a caller that comes by SSH. */
+function relay(endpoint: string | undefined): void {
+  const socket = endpoint ? connect({ ...splitEndpoint(endpoint), noDelay: true }) : connect(SOCKET);
   socket.on('error', () => process.exit(1)).on('close', () => process.exit(0));
   process.stdin.pipe(socket).pipe(process.stdout);
 }
 
-if (process.argv[2] === 'relay') relay();
+if (process.argv[2] === 'relay') relay(process.argv[3]);
 else if (process.argv[2] === 'plugin') {
   void import('./plugin-process.ts').then(({ runPlugin }) => runPlugin(process.argv[3], process.argv[4]));
 } else {

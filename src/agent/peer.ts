@@ -1,15 +1,18 @@
-import { appendFileSync } from 'node:fs';
+import { appendFileSync, readFileSync } from 'node:fs';
 import { systemClock } from '../base/clock.ts';
 import { explain } from '../base/errors.ts';
 import { Redactor } from '../base/redact.ts';
 import { backoffMs } from '../base/retry.ts';
+import { CREDENTIALS } from '../host/interface.ts';
 import type { Hook, Log } from '../membership/hook-runner.ts';
 import { DEFAULT_BATCH_MS, Participant } from '../membership/participant.ts';
 import { MemberRole, WatcherRole } from '../membership/roles.ts';
 import type { HookName } from '../membership/table.ts';
 import type { PeerState } from '../planner/observed.ts';
 import { hookIn } from '../plugins/load.ts';
-import { connectStore } from '../store/index.ts';
+import type { EtcdStore } from '../store/etcd/store.ts';
+import { connectStore, openEtcd } from '../store/index.ts';
+import { CLUSTER_STORE, type Store } from '../store/interface.ts';
 import { HookPrograms } from './hook-programs.ts';
 import type { Description } from './plugin-process.ts';
 import { type Attachment, HOOKS_LOG } from './protocol.ts';
@@ -36,6 +39,7 @@ export class AgentPeer {
   private readonly loop: Promise<void>;
   private watcher: WatcherRole | undefined;
   private participant: Participant | undefined;
+  private etcd: EtcdStore | undefined;
   private fault: string | undefined;
   private onLook = () => {};
 
@@ -56,6 +60,23 @@ export class AgentPeer {
   async stop(): Promise<void> {
     this.stopping.abort();
     await this.loop;
+  }
+
+  /** It has new credentials. After a recovery, the connection that it has may be to what is left of the old store. */
+  reconnect(): void {
+    this.etcd?.reconnect();
+  }
+
+  private async connect(): Promise<Store> {
+    const { store, peering, privateFolder } = this.attachment;
+    if (peering.store === 'sqlite') return connectStore(store);
+    const access = () => JSON.parse(readFileSync(`${privateFolder}/${CREDENTIALS.store}`, 'utf8'));
+    this.etcd = await openEtcd({
+      title: CLUSTER_STORE,
+      access,
+      certificateHint: '"muster apply" renews certificates.',
+    });
+    return this.etcd;
   }
 
   private readonly log: Log = (level, message) => {
@@ -105,12 +126,12 @@ export class AgentPeer {
   }
 
   private create(plugin: Description): Participant {
-    const { self, store, prefix, peering, timeoutMs, clusterKey } = this.attachment;
+    const { self, prefix, peering, timeoutMs, clusterKey } = this.attachment;
     this.watcher = peering.isWatcher ? new WatcherRole() : undefined;
     const manner = { self, isSelfJoining: false, isOneAtATime: plugin.isOneAtATime };
     return new Participant({
       clock: systemClock,
-      connect: () => connectStore(store),
+      connect: () => this.connect(),
       prefix,
       self: { ...self, managementAddress: self.address, remoteSeeds: [], clusterKey },
       role: this.watcher ?? new MemberRole(systemClock, manner),

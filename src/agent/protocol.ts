@@ -1,5 +1,6 @@
 // The agent takes one JSON request a line on a Unix socket in its folder, and answers each with a line.
 
+import type { Order } from '../drivers/interface.ts';
 import type { PartSpec, ProcessSpec } from '../host/interface.ts';
 import type { PeerState, ProcessState } from '../planner/observed.ts';
 
@@ -33,6 +34,8 @@ export type Request =
   | { type: 'unassign'; service: string; stopTimeoutMs: number }
   | { type: 'attach'; service: string; attachment: Attachment }
   | { type: 'detach'; service: string }
+  | { type: 'entrust'; service: string; files: [path: string, base64: string][] }
+  | { type: 'order'; service: string; order: Order }
   | { type: 'probe'; service: string; timeoutMs: number };
 
 export interface Results {
@@ -46,6 +49,8 @@ export interface Results {
   unassign: null;
   attach: null;
   detach: null;
+  entrust: null;
+  order: null;
   /** Why the driver's server cannot serve. */
   probe: string | null;
 }

@@ -1,5 +1,5 @@
 import { systemClock } from '../base/clock.ts';
-import { messageOf } from '../base/errors.ts';
+import { explain, MusterError, messageOf } from '../base/errors.ts';
 import { isAlive, type ProcessIdentity } from '../base/processes.ts';
 import { backoffMs } from '../base/retry.ts';
 import type { Driver, Launch } from '../drivers/interface.ts';
@@ -27,6 +27,7 @@ export class Supervisor {
   private created: Promise<Driver | undefined> | undefined;
   private crashes = 0;
   private lastExit: string | undefined;
+  private obstacle: string | undefined;
   private isHeld = false;
   private isRetired = false;
 
@@ -41,8 +42,8 @@ export class Supervisor {
     const live = running && isAlive(running.identity) ? running : undefined;
     const uptimeMs = live ? Math.max(0, Date.now() - live.startedMs) : 0;
     const crashes = uptimeMs < STEADY_MS ? this.crashes : 0;
-    const { lastExit, isHeld } = this;
-    return { pid: live?.identity.pid ?? null, uptimeMs, restarts, crashes, lastExit, isHeld };
+    const { lastExit, isHeld, obstacle } = this;
+    return { pid: live?.identity.pid ?? null, uptimeMs, restarts, crashes, lastExit, isHeld, obstacle };
   }
 
   driver(): Promise<Driver | undefined> {
@@ -56,7 +57,7 @@ export class Supervisor {
     this.stopping.abort();
     this.stopping = new AbortController();
     const { signal } = this.stopping;
-    this.isHeld = false;
+    [this.isHeld, this.obstacle] = [false, undefined];
     this.loop = this.loop
       .then(() => this.supervise(signal))
       .catch((error) => {
@@ -70,8 +71,8 @@ export class Supervisor {
     return this.halt(timeoutMs);
   }
 
-  restart(): Promise<void> {
-    return this.halt(this.stored.assignment.stopTimeoutMs, () => {
+  restart(graceMs = this.stored.assignment.stopTimeoutMs): Promise<void> {
+    return this.halt(graceMs, () => {
       [this.crashes, this.lastExit] = [0, undefined];
       this.start();
     });
@@ -100,6 +101,7 @@ export class Supervisor {
       const exit = await (stored.running ? this.watch(stored.running.identity, signal) : this.launch(signal)).catch(
         (error) => {
           signal.throwIfAborted();
+          if (error instanceof MusterError) this.obstacle = explain(error);
           return `could not start: ${messageOf(error)}`;
         },
       );
@@ -129,7 +131,7 @@ export class Supervisor {
       ? await driver.launch()
       : { argv: ['/bin/sh', '-c', withoutWaitingShell(command)] };
     signal.throwIfAborted();
-    this.isHeld = !launch;
+    [this.isHeld, this.obstacle] = [!launch, undefined];
     if (!launch) return 'is held back';
     const record = (identity: ProcessIdentity | undefined) => {
       this.stored.running = identity && { identity, startedMs: Date.now() };

@@ -1,18 +1,22 @@
 import type { Deployment, DeploymentOptions, RunOptions, RunResult } from '../../lib/index.js';
 import { markMemberFailed, viewGroup } from '../engine/group-verbs.ts';
+import { revokeGuest } from '../engine/guests.ts';
 import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../engine/intents.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { readLogs } from '../engine/logs.ts';
 import { type Intent, look, operate } from '../engine/operation.ts';
+import { compact, readSnapshot, toRecover } from '../engine/set-verbs.ts';
 import { statusOf } from '../engine/status.ts';
 import type { World } from '../engine/world.ts';
 import { CONTROLLER } from '../plan/model.ts';
 import { outputsOf } from '../planner/outputs.ts';
 import { apply, plan } from './apply.ts';
+import { issueCertificate } from './certificate.ts';
 import { setLinked } from './links.ts';
 import { checkOwner, isOwner } from './owner.ts';
 import { folderOf, openLedger, withLedger } from './places.ts';
 import { roles } from './roles.ts';
+import { openSnapshot, writeSnapshot } from './snapshot-file.ts';
 import { checkFound, type Found, Target } from './target.ts';
 import { clearMovedCopies, exportState, importState } from './transfer.ts';
 import { realWorld } from './world.ts';
@@ -63,6 +67,16 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
       change('replace', options, (ledger, found) => toReplace(ledger, node, editedNode(ledger, found, node))),
     destroy: (options = {}) => changing((ledger, world, found) => destroy(ledger, world, found, options)),
     resolve: (service, outcome) => changing((ledger, world) => resolveOnce(world, ledger, service, outcome)),
+    async recover(options = {}) {
+      const snapshot = options.snapshot === undefined ? undefined : await openSnapshot(options.snapshot);
+      return change('recover', options, (ledger) => toRecover(ledger, { ...options, snapshot }));
+    },
+    snapshot: (file, options = {}) =>
+      using((ledger, world) => readSnapshot(world, ledger, options, (parts) => writeSnapshot(file, parts))),
+    compact: (options = {}) => changing((ledger, world) => compact(world, ledger, options)),
+    issueCertificate: (holder, options) =>
+      changing((ledger, world) => issueCertificate(world, ledger, holder, options)),
+    revokeCertificate: (holder) => changing((ledger, world) => revokeGuest(world, ledger, holder)),
     members: (service) => using((ledger, world) => viewGroup(world, ledger, service)),
     markFailed: (service, member, options = {}) =>
       changing((ledger, world) => markMemberFailed(world, ledger, service, member, options)),

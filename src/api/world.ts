@@ -5,9 +5,10 @@ import { join } from 'node:path';
 import { systemClock } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { identify, isAlive, type ProcessIdentity, processScope } from '../base/processes.ts';
+import { drivers } from '../drivers/index.ts';
 import type { World } from '../engine/world.ts';
 import { providers } from '../providers/index.ts';
-import { connectStore } from '../store/index.ts';
+import { connectStore, openEtcd } from '../store/index.ts';
 
 function userName(): string {
   try {
@@ -30,6 +31,13 @@ export function realWorld(folder: string): World {
       if (!definition) throw new MusterError('failed', `this Muster has no provider "${name}"`);
       return definition.create({ deployment, folder });
     },
+    async administer(name, context) {
+      const administer = drivers.find((each) => each.name === name)?.administer;
+      if (!administer) throw new MusterError('failed', `this Muster has no driver "${name}"`);
+      return administer(context);
+    },
+    issuer: async () => (await import('../certificates/issuer.ts')).issuer,
+    etcd: openEtcd,
     clusterStore: { address, exists: () => existsSync(address), connect: (isMade) => connectStore(address, isMade) },
   };
 }

@@ -1,9 +1,10 @@
 // What every verb is given, and what it starts and ends with.
 
-import type { Deployment, RunOptions } from '../../lib/index.js';
+import type { Deployment, Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { deployment, MusterError } from '../api/index.ts';
 import { typed } from '../base/typed.ts';
-import { print, printError, printJson } from './terminal.ts';
+import { showProgress } from './progress.ts';
+import { consent, counted, print, printError, printJson } from './terminal.ts';
 import { warningText } from './views.ts';
 
 export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | 'skipTerminate'> {
@@ -37,6 +38,12 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   move?: boolean;
   discardExisting?: boolean;
   passphraseFile?: string;
+  from?: string;
+  snapshot?: string;
+  empty?: boolean;
+  group?: string[];
+  remoteSite?: string;
+  revoke?: boolean;
 }
 
 export interface Call {
@@ -62,4 +69,27 @@ export function warn({ json }: Flags, warnings: string[]): void {
 export function show<T>({ json }: Flags, value: T, text: (value: T) => string): void {
   if (json) printJson(value);
   else print(text(value));
+}
+
+/** Runs a verb that has steps, showing them and asking for consent. */
+export async function change(
+  { flags, signal }: Call,
+  run: (target: Deployment, options: RunOptions) => Promise<RunResult>,
+) {
+  const confirm = ({ deployment, steps }: Preview) =>
+    consent(`Run ${counted(steps.length, 'step')} on ${deployment}?`, 'these steps need', signal);
+  const { acceptDataLoss, abandon, skipTerminate } = flags;
+  const { onEvent, close } = await showProgress(flags);
+  try {
+    await run(target(flags), {
+      acceptDataLoss,
+      abandon,
+      skipTerminate,
+      signal,
+      onEvent,
+      confirm: flags.yes ? undefined : confirm,
+    });
+  } finally {
+    close();
+  }
 }

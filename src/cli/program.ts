@@ -101,6 +101,13 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('<service>')
     .addOption(new Option('--done', 'it finished').conflicts('retry'))
     .option('--retry', 'the next apply is to run it again');
+  const etcd = (command: Command) => command.argument('[service]', 'an etcd that Muster runs (default: consensus)');
+  etcd(removing(verb('Operate:', 'recover', 'rebuild an etcd that has lost its quorum')))
+    .option('--from <node>', 'the survivor (default: the one with the latest data)')
+    .option('--snapshot <path>', 'from this file, in place of a survivor')
+    .option('--empty', 'from nothing');
+  etcd(verb('Operate:', 'snapshot', "save an etcd's data")).requiredOption('--out <path>', 'the file to write');
+  etcd(verb('Operate:', 'compact', "drop an etcd's history, and give the space back"));
   const state = program.command('state').helpGroup('Operate:').description('back the ledger up, or move it');
   const stateVerb = (name: 'export' | 'import', description: string) =>
     running(state.command(name), `state ${name}`, description).option(
@@ -131,6 +138,14 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('--pid-file <path>', 'is locked, which bars a second copy')
     .option('--accept-data-loss', 'let SIGQUIT take the last member out of a group')
     .option('--no-clustering', 'join nothing, and wait to be stopped');
+  verb('Bring in:', 'certificate', 'let a machine that runs muster join use the cluster store')
+    .argument('<holder>', 'a name for it. The same name again renews it')
+    .option('--cluster-key <key>', 'as for join')
+    .option('--group <group>', 'a group that it may take part in (repeatable)', collectNames)
+    .option('--site <site>', 'as for join (default: local)')
+    .option('--remote-site <site>', 'where it may watch those groups too')
+    .option('--out <folder>', 'for ca.pem, cert.pem and key.pem')
+    .addOption(new Option('--revoke', 'end its access').conflicts(['out', 'group']));
   planless(verb('Bring in:', 'adopt', 'record an existing cluster as a peer group without a plan'))
     .argument('<group>')
     .argument('<members...>', 'each as ID=ADDRESS, with the id that its muster join will have');

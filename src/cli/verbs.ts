@@ -1,32 +1,13 @@
-import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
+import type { Json } from '../../lib/index.js';
 import { init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
-import { type Call, show, target, warn } from './call.ts';
+import { type Call, change, show, target, warn } from './call.ts';
 import { groupVerbs } from './group-verbs.ts';
-import { showProgress } from './progress.ts';
+import { setVerbs } from './set-verbs.ts';
 import { stateVerbs } from './state-verbs.ts';
-import { consent, counted, paint, plain, print } from './terminal.ts';
+import { counted, paint, plain, print } from './terminal.ts';
 import { historyText, listText, outputsText, previewText, statusText, valueText } from './views.ts';
-
-async function change({ flags, signal }: Call, run: (target: Deployment, options: RunOptions) => Promise<RunResult>) {
-  const confirm = ({ deployment, steps }: Preview) =>
-    consent(`Run ${counted(steps.length, 'step')} on ${deployment}?`, 'these steps need', signal);
-  const { acceptDataLoss, abandon, skipTerminate } = flags;
-  const { onEvent, close } = await showProgress(flags);
-  try {
-    await run(target(flags), {
-      acceptDataLoss,
-      abandon,
-      skipTerminate,
-      signal,
-      onEvent,
-      confirm: flags.yes ? undefined : confirm,
-    });
-  } finally {
-    close();
-  }
-}
 
 function pick<T>(from: Record<string, T>, key: string, kind: string, label: string): T {
   if (Object.hasOwn(from, key)) return from[key] as T;
@@ -35,6 +16,7 @@ function pick<T>(from: Record<string, T>, key: string, kind: string, label: stri
 
 export const verbs = {
   ...groupVerbs,
+  ...setVerbs,
   ...stateVerbs,
 
   async init({ flags }: Call) {
@@ -83,6 +65,7 @@ export const verbs = {
   async status({ flags, signal }: Call) {
     const status = await target(flags).status({ signal });
     show(flags, status, statusText);
+    warn(flags, status.warnings);
     if (!status.healthy) process.exitCode = 1;
   },
 

@@ -1,4 +1,14 @@
-import type { DeploymentSummary, GroupView, History, Holdup, Json, Preview, Status } from '../../lib/index.js';
+import type {
+  DeploymentSummary,
+  GroupView,
+  History,
+  Holdup,
+  Json,
+  Margin,
+  Preview,
+  QuorumStatus,
+  Status,
+} from '../../lib/index.js';
 import { formatDuration } from '../base/clock.ts';
 import { holdupText } from '../base/holdup.ts';
 import { counted, paint, plain, table } from './terminal.ts';
@@ -9,11 +19,17 @@ const moment = (time: string | null) => time?.replace(/\.\d+Z$/, 'Z') ?? '';
 
 export const warningText = (warning: string): string => `${paint('yellow', 'warning:')} ${plain(warning)}`;
 
+export function marginText({ voters, tolerated, copies }: Margin): string {
+  const spare = tolerated < 0 ? 'no quorum' : `tolerates ${counted(tolerated, 'failure')}`;
+  return `${counted(voters, 'voter')}, ${spare}, ${copies} ${copies === 1 ? 'copy' : 'copies'}`;
+}
+
 export function previewText({ deployment, steps }: Preview): string {
   if (steps.length === 0) return `${deployment}: no changes.`;
-  const rows = steps.map(({ action, service, node = '', detail, destructive }) => {
+  const rows = steps.map(({ action, service, node = '', detail, destructive, margin }) => {
     const what = service ? `${action} ${node}` : action;
-    return [service ?? node, destructive ? paint('red', what) : what, plain(detail) + (destructive ? '  (!)' : '')];
+    const notes = [plain(detail), margin && `-> ${marginText(margin)}`, destructive && '(!)'];
+    return [service ?? node, destructive ? paint('red', what) : what, notes.filter(Boolean).join('  ')];
   });
   const destructive = steps.filter((step) => step.destructive).length;
   return `${table(rows)}\n\n${deployment}: ${counted(steps.length, 'step')}${destructive ? `, ${destructive} destructive` : ''}.`;
@@ -39,6 +55,13 @@ export function groupText(name: string, { state, change, members, queued, holdup
   return rows.length > 0 ? `${titled(['NODE', 'ID', 'ADDRESS', 'STATE', 'HEARTBEAT'], rows)}\n\n${summary}` : summary;
 }
 
+function quorumText(name: string, { leader, voters, learners, margin, detail }: QuorumStatus): string {
+  const listed = (title: string, nodes: string[]) => nodes.length > 0 && `${title} ${nodes.join(', ')}`;
+  const parts = [leader && `leader ${leader}`, listed('voters', voters), listed('learners', learners)];
+  const lines = [margin && marginText(margin), parts.filter(Boolean).join('; '), detail];
+  return plain(`${name}: ${lines.filter(Boolean).join('\n  ')}`);
+}
+
 export function statusText({ deployment, healthy, nodes, services }: Status): string {
   const state = (word: string) => paint(['up', 'ready', 'started', 'none'].includes(word) ? 'green' : 'red', word);
   const nodeRows = nodes.map((node) => [
@@ -53,7 +76,13 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
     members.map((member) => {
       const busy = member.membership === 'normal' ? undefined : member.membership;
       const process = member.pid ? [String(member.pid), String(member.restarts)] : ['', ''];
-      return [name, member.node, state(member.state), ...process, plain(member.detail ?? busy ?? '')];
+      return [
+        name,
+        member.node,
+        state(member.state),
+        ...process,
+        plain(member.detail ?? busy ?? (member.leader ? 'leader' : '')),
+      ];
     }),
   );
   const groups = services.flatMap(({ name, group }) => {
@@ -65,6 +94,7 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
     ...(nodeRows.length > 0 ? [titled(['NODE', 'ADDRESS', 'STATE', 'AGENT', 'ROLES'], nodeRows)] : []),
     titled(['SERVICE', 'NODE', 'STATE', 'PID', 'RESTARTS'], memberRows),
     ...groups,
+    ...services.flatMap(({ name, quorum }) => (quorum ? quorumText(name, quorum) : [])),
     healthy ? `${deployment} is healthy.` : `${deployment} is ${paint('red', 'not healthy')}.`,
   ].join('\n\n');
 }

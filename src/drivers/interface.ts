@@ -1,6 +1,8 @@
 import type * as z from 'zod/mini';
 import type { HookContext, Hooks } from '../../lib/groups.js';
-import type { ProcessState } from '../planner/observed.ts';
+import type { ProcessState, Seat, SetView } from '../planner/observed.ts';
+import type { Grant } from '../planner/records.ts';
+import type { EtcdAccess, EtcdOptions } from '../store/interface.ts';
 
 export interface Launch {
   /** The server must stay in the foreground. No shell reads these. */
@@ -11,8 +13,8 @@ export interface Launch {
 /** The member's server, which the agent supervises and whose output it logs. */
 export interface Server {
   readonly state: ProcessState;
-  /** Stops the server if it runs, and asks the driver's `launch` again. */
-  restart(): Promise<void>;
+  /** Stops the server if it runs, and asks the driver's `launch` again. With no grace, it is killed. */
+  restart(graceMs?: number): Promise<void>;
   /** Its last lines. */
   output(): Promise<string[]>;
 }
@@ -24,9 +26,10 @@ export interface DriverContext<Options> {
   port: number;
   /** The driver's own keys, as the plan gives them. */
   options: Options;
-  /** The member's folder, and the one for its data. Both survive restarts. */
+  /** The member's folder, the one for its data, and Muster's own. All survive restarts. */
   folder: string;
   data: string;
+  privateFolder: string;
   /** The whole environment of the member's programs. */
   env: NodeJS.ProcessEnv;
   server: Server;
@@ -41,13 +44,53 @@ type DriverHooks = {
   [Name in keyof Hooks]?: (context: Parameters<NonNullable<Hooks[Name]>>[0] & DriverHookContext) => Promise<void>;
 };
 
+/** What the server of a replica set's member is to be. An order with the token of the last one changes nothing. */
+export type Order =
+  | { kind: 'halt' }
+  | { kind: 'join'; token: string; peers: Pick<Seat, 'name' | 'url'>[] }
+  /** A set by itself: with no data, with its own, or with the snapshot that it was sent. */
+  | { kind: 'found' | 'revive' | 'restore'; token: string };
+
 /** What one member of a datastore needs done. It runs in the agent, and is made anew whenever that starts. */
 export interface Driver extends DriverHooks {
   oneAtATime?: boolean;
-  /** Asked before each start of the server. Undefined holds it back, until a hook calls `server.restart`. */
+  /** Asked before each start of the server. Undefined holds it back, until a hook or an order calls `server.restart`. */
   launch(): Promise<Launch | undefined>;
   /** Throws, with the reason, unless the running server can serve. */
   probe(signal: AbortSignal): Promise<void>;
+  obey?(order: Order): Promise<void>;
+}
+
+export interface SetContext<Options> extends Pick<EtcdOptions, 'title' | 'tunnel' | 'certificateHint'> {
+  port: number;
+  options: Options;
+  /** Both are asked anew each time. */
+  addresses(): string[];
+  tls(): EtcdAccess['tls'];
+  signal: AbortSignal;
+}
+
+/**
+ * The primitives of a replica set, for the engine to put in order. A change is tried once. It throws a transient
+ * `Unreachable` if it may yet be allowed, or if its outcome is unknown: the next view tells.
+ */
+export interface SetAdmin {
+  view(): Promise<SetView>;
+  /** As a learner, which does not count towards a quorum. */
+  add(view: SetView, address: string): Promise<void>;
+  promote(view: SetView, seat: Seat): Promise<void>;
+  transfer(view: SetView, to: Seat): Promise<void>;
+  remove(view: SetView, seat: Seat): Promise<void>;
+  /** Turns access control on, with one user who may do anything. */
+  secure(admin: string): Promise<void>;
+  admit(user: string, grants: Grant[]): Promise<void>;
+  dismiss(user: string): Promise<void>;
+  snapshot(from: Seat): AsyncIterable<Uint8Array>;
+  /** Drops the history of all keys. */
+  compact(): Promise<void>;
+  /** Gives a member's free space back. It does not serve meanwhile. */
+  shrink(seat: Seat): Promise<void>;
+  close(): void;
 }
 
 export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$ZodLooseShape> {
@@ -60,8 +103,12 @@ export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$Z
   fixed: Record<string, string | number | null>;
   /** Its data does not survive a restart. */
   isVolatile?: boolean;
+  /** All that a member listens on, if that is more than its port. */
+  ports?(service: { port: number; options: z.output<z.ZodMiniObject<Keys>> }): number[];
   /** Reports faults that the keys' schemas do not find, each at a path within the service. */
   check?(options: z.output<z.ZodMiniObject<Keys>>, fault: (path: string[], message: string) => void): void;
   /** Imports the driver's code, which only the agent needs. */
   create(context: DriverContext<z.output<z.ZodMiniObject<Keys>>>): Promise<Driver>;
+  /** A driver with this makes a replica set. Any other makes a peer group. */
+  administer?(context: SetContext<z.output<z.ZodMiniObject<Keys>>>): Promise<SetAdmin>;
 }

@@ -8,18 +8,25 @@ import { retry } from '../base/retry.ts';
 import { STALL_GRACE_MS } from '../membership/drive.ts';
 import { placeOf } from '../membership/notices.ts';
 import { reportedHoldup } from '../membership/view.ts';
-import { asText, type Peering } from '../plan/model.ts';
+import { asText, type Peering, type Service } from '../plan/model.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
 import type { PeerState } from '../planner/observed.ts';
+import { certify } from './credentials.ts';
 import { identityOf, observeGroup, prefixOf } from './groups.ts';
 import type { ActiveMember } from './member.ts';
 import { environmentOf, memberFailure } from './programs.ts';
 
-export async function attach(member: ActiveMember, peering: Peering, inputs: MemberInputs): Promise<void> {
-  const { ledger, journal, fleet, world, signal } = member.context;
+export async function attach(
+  member: ActiveMember,
+  service: Service,
+  peering: Peering,
+  inputs: MemberInputs,
+): Promise<void> {
+  const { ledger, journal, stores, world, signal } = member.context;
+  if (!member.record.isAttached) await certify(member.context, service, member.record);
   const group = ledger.groups.has(peering.group) ? [] : [journal.set('groups', peering.group, { isFounded: false })];
   await member.save({ isAttached: true }, ...group);
-  await fleet.clusterStore(true);
+  await stores.clusterStore(true);
   const { record } = member;
   const env = environmentOf(ledger, record);
   const texts = [
@@ -67,9 +74,9 @@ class Waiting extends Error {
 
 /** Waits for the hooks that follow a start and, on a watcher, for those of all that has happened to the group. */
 export async function follow(member: ActiveMember, { group, isWatcher }: Peering): Promise<void> {
-  const { ledger, fleet, world, signal, progress } = member.context;
+  const { ledger, stores, world, signal, progress } = member.context;
   const { record } = member;
-  const { roster } = isWatcher ? await observeGroup(ledger, fleet, group) : {};
+  const { roster } = isWatcher ? await observeGroup(ledger, stores, group) : {};
   const attempt = async () => {
     const { due, report, place = -1, fault, fencedId } = (await lookAtAgent(member)) ?? {};
     if (fencedId) throw new MusterError('failed', 'it was marked failed');

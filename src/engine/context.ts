@@ -1,29 +1,24 @@
 import type { Event } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
-import type { Host } from '../host/interface.ts';
+import type { Content, Host } from '../host/interface.ts';
 import type { Plan } from '../plan/model.ts';
 import type { Goal } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
-import type { Fleet } from './fleet.ts';
+import type { Situation } from '../planner/steps.ts';
+import type { Connections } from './connections.ts';
 import type { Journal } from './journal.ts';
-import type { Ledger } from './ledger.ts';
-import type { Observer } from './observe.ts';
-import type { World } from './world.ts';
 
 type Untimed<E> = E extends unknown ? Omit<E, 'time'> : never;
 
 /** What the steps of one run share. */
-export interface Run {
+export interface Run extends Connections {
   verb: string;
-  world: World;
-  ledger: Ledger;
   journal: Journal;
-  fleet: Fleet;
-  observer: Observer;
   plan: Plan;
   goal: Goal;
   skipTerminate: ReadonlySet<string>;
-  signal: AbortSignal;
+  /** What a recovery restores. */
+  snapshot?: Content;
   emit(event: Untimed<Event>): void;
 }
 
@@ -31,6 +26,10 @@ export interface StepContext extends Run {
   stepId: string;
   /** Says what the step is doing now. */
   progress(message: string): void;
+}
+
+export function situationOf({ plan, ledger, observer, goal }: Run): Situation {
+  return { plan, records: ledger, observed: observer.observed, goal };
 }
 
 export function nodeOf({ ledger }: Run, name: string): NodeRecord {

@@ -5,11 +5,14 @@ import { listSome } from '../base/suggest.ts';
 import { type Allowance, refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { describeStep, nameStep, type Step, unblocked, type Work } from '../planner/steps.ts';
-import type { Run, StepContext } from './context.ts';
+import { type Run, type StepContext, situationOf } from './context.ts';
+import { certify, certifyAdmin, revoke } from './credentials.ts';
+import { found } from './founding.ts';
 import { adopt, disband, regroup } from './group-steps.ts';
 import { bringUp } from './member-steps.ts';
 import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
 import { remove } from './removal.ts';
+import { admit, consult, dissolve, expel, transfer } from './set-steps.ts';
 
 /** A step comes up again after a once program, and for each further remedy. More than this is a loop. */
 const MOST_TURNS = 8;
@@ -25,7 +28,7 @@ interface Failure {
  * stops only what waits for that step. Gives the number of steps that ran.
  */
 export async function converge(run: Run, allowance: Allowance): Promise<number> {
-  const { ledger, plan, goal, signal } = run;
+  const { signal } = run;
   const { observed } = run.observer;
   const running = new Map<string, Step>();
   const turns = new Map<string, number>();
@@ -33,7 +36,7 @@ export async function converge(run: Run, allowance: Allowance): Promise<number> 
   let wake = () => {};
   let count = 0;
   for (;;) {
-    const steps = planSteps({ plan, records: ledger, observed, goal });
+    const steps = planSteps(situationOf(run));
     const next = signal.aborted ? [] : unblocked(steps, running.values());
     for (const step of next.filter(({ id }) => !running.has(id) && !observed.failed.has(id))) {
       const turn = (turns.get(step.id) ?? 0) + 1;
@@ -117,6 +120,24 @@ function perform(context: StepContext, work: Work): Promise<void> {
       return adopt(context, work.service, work.nodes);
     case 'disband':
       return disband(context, work.service);
+    case 'consult':
+      return consult(context, work);
+    case 'found':
+      return found(context, work);
+    case 'admit':
+      return admit(context, work);
+    case 'transfer':
+      return transfer(context, work);
+    case 'expel':
+      return expel(context, work);
+    case 'dissolve':
+      return dissolve(context, work.service);
+    case 'certify':
+      return certify(context, work.service, work.member);
+    case 'certify-admin':
+      return certifyAdmin(context, work.service, work.terms);
+    case 'revoke':
+      return revoke(context);
     case 'destroy':
       return destroy(context, work.node, work.isAbandoned);
     case 'blocked':

@@ -1,13 +1,9 @@
 import type { Host } from '../host/interface.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import type { Provider } from '../providers/interface.ts';
-import type { Store } from '../store/interface.ts';
 import type { World } from './world.ts';
 
-/**
- * A run's providers and its connections, each made when first needed: one to the cluster store, and one to
- * each node, which is made again if it breaks.
- */
+/** A run's providers, and its connection to each node, which is made when first needed and again if it breaks. */
 export class Fleet {
   private readonly world: World;
   private readonly deployment: { id: string; name: string };
@@ -15,7 +11,6 @@ export class Fleet {
   private readonly providers = new Map<string, Promise<Provider>>();
   private readonly hosts = new Map<string, Promise<Host | undefined>>();
   private readonly opened = new Set<Host>();
-  private store: Promise<Store> | undefined;
 
   constructor(world: World, deployment: { id: string; name: string }, signal: AbortSignal) {
     this.world = world;
@@ -51,17 +46,7 @@ export class Fleet {
     this.hosts.set(node.id, Promise.resolve(host));
   }
 
-  get hasClusterStore(): boolean {
-    return this.world.clusterStore.exists();
-  }
-
-  clusterStore(isMade = false): Promise<Store> {
-    this.store ??= this.world.clusterStore.connect(isMade);
-    return this.store;
-  }
-
   async close(): Promise<void> {
-    await Promise.allSettled([this.store?.then((store) => store.close())]);
     await Promise.allSettled(this.hosts.values());
     await Promise.all([...this.opened].map((host) => host.close()));
     await Promise.allSettled([...this.providers.values()].map(async (provider) => (await provider).close()));

@@ -13,8 +13,14 @@ import type { RegroupWork } from '../planner/steps.ts';
 import type { StepContext } from './context.ts';
 import { identityOf, membersOf, observeGroup, prefixOf } from './groups.ts';
 
-async function findPlace({ ledger, fleet, world }: StepContext, { name, timeoutMs }: Service): Promise<Place> {
-  return { name, clock: world.clock, timeoutMs, store: await fleet.clusterStore(true), prefix: prefixOf(ledger, name) };
+async function findPlace({ ledger, stores, world }: StepContext, { name, timeoutMs }: Service): Promise<Place> {
+  return {
+    name,
+    clock: world.clock,
+    timeoutMs,
+    store: await stores.clusterStore(true),
+    prefix: prefixOf(ledger, name),
+  };
 }
 
 /** The members on these nodes. That they may get data is on record before they can, for the day that the store is lost. */
@@ -27,16 +33,16 @@ async function enlist({ ledger, journal }: StepContext, service: string, nodes: 
 }
 
 export async function adopt(context: StepContext, service: Service, nodes: string[]): Promise<void> {
-  const { ledger, fleet, journal, signal } = context;
+  const { ledger, stores, journal, signal } = context;
   const { name } = service;
   // First, so that if this is cut short its members are not taken for newcomers.
   await journal.commit(journal.set('groups', name, { isFounded: true }));
   await adoptMembers(await findPlace(context, service), await enlist(context, name, nodes), signal);
-  context.observer.observed.groups.set(name, await observeGroup(ledger, fleet, name));
+  context.observer.observed.groups.set(name, await observeGroup(ledger, stores, name));
 }
 
 export async function regroup(context: StepContext, work: RegroupWork): Promise<void> {
-  const { ledger, fleet, journal, signal, progress } = context;
+  const { ledger, stores, journal, signal, progress } = context;
   const { name } = work.service;
   const { clock } = context.world;
   const place = await findPlace(context, work.service);
@@ -56,7 +62,7 @@ export async function regroup(context: StepContext, work: RegroupWork): Promise<
     },
   );
 
-  const seen = await observeGroup(ledger, fleet, name);
+  const seen = await observeGroup(ledger, stores, name);
   const failed = membersOf(ledger, name).filter(({ id }) => work.wanted.has(id) && seen.departed.get(id) === 'failed');
   if (failed.length > 0) {
     // Whoever marked it did not ask for a successor, and this run's review did not show one.
@@ -86,10 +92,12 @@ function waysOut(service: string, holdup: Holdup | undefined, { change, isChangi
 
 /** Nothing is parsed, so that a group which cannot be read can still be destroyed. */
 export async function disband(context: StepContext, service: string): Promise<void> {
-  const { ledger, fleet, journal } = context;
+  const { ledger, stores, journal } = context;
   try {
     const writes = [{ deletePrefix: prefixOf(ledger, service) }];
-    if (fleet.hasClusterStore) await (await fleet.clusterStore()).transact({ writes });
+    // A teardown takes Muster's own etcd away, keys and all.
+    const isDoomed = context.goal.isTeardown && context.plan.store.kind === 'consensus';
+    if (stores.hasClusterStore && !isDoomed) await (await stores.clusterStore()).transact({ writes });
   } catch (error) {
     if (!context.goal.isTeardown) throw error;
     context.emit({ type: 'warning', message: `the keys of ${service} were left behind: ${messageOf(error)}` });

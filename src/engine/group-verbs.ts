@@ -10,6 +10,7 @@ import type { Roster } from '../membership/roster.ts';
 import { viewOf } from '../membership/view.ts';
 import { isPeerGroup } from '../plan/model.ts';
 import { lostGroup } from '../planner/groups.ts';
+import { connected } from './connections.ts';
 import { prefixOf } from './groups.ts';
 import type { Ledger } from './ledger.ts';
 import { locked } from './operation.ts';
@@ -21,7 +22,8 @@ async function inGroup<T>(
   name: string,
   use: (place: Place, roster: Roster) => Promise<T>,
 ): Promise<T> {
-  const { services } = await ledger.appliedPlan();
+  const plan = await ledger.appliedPlan();
+  const { services } = plan;
   const setups = [...ledger.members.values()].map(({ service, setup }) => ({ name: service, ...setup }));
   const groups = [...services, ...setups].filter(isPeerGroup);
   const group = groups.find((each) => each.name === name);
@@ -32,15 +34,13 @@ async function inGroup<T>(
     throw unknownName(`"${ledger.name}" has no peer group`, name, names, 'Peer groups');
   }
   if (!ledger.groups.has(name)) throw new MusterError('failed', `no member of "${name}" has been started yet`);
-  const [store, prefix] = [await world.clusterStore.connect(), prefixOf(ledger, name)];
-  try {
+  return connected(world, ledger, { plan, signals: [undefined] }, async ({ stores }) => {
+    const [store, prefix] = [await stores.clusterStore(), prefixOf(ledger, name)];
     const roster = await readRoster(store, prefix);
     const lost = lostGroup(ledger, name, roster);
     if (lost) throw lost;
-    return await use({ name, clock: world.clock, store, prefix, timeoutMs: group.timeoutMs }, roster);
-  } finally {
-    await store.close();
-  }
+    return use({ name, clock: world.clock, store, prefix, timeoutMs: group.timeoutMs }, roster);
+  });
 }
 
 export const viewGroup = (world: World, ledger: Ledger, name: string): Promise<GroupView> =>

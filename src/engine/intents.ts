@@ -12,7 +12,7 @@ import type { Ledger } from './ledger.ts';
 import { findNode, type Intent, locked, type Survey } from './operation.ts';
 import type { World } from './world.ts';
 
-async function standingPlan(ledger: Ledger): Promise<Plan> {
+export async function standingPlan(ledger: Ledger): Promise<Plan> {
   if (ledger.live?.state !== 'destroying') return ledger.appliedPlan();
   const hint = 'Finish that with "muster destroy", or bring it back with "muster apply".';
   throw new MusterError('refused', `"${ledger.name}" is being destroyed`, hint);

@@ -101,7 +101,8 @@ export class Journal {
     if (!record || record.state === state) return;
     if (state !== 'destroyed') return this.commit(this.deployment({ ...record, state }));
     // The history stays. Nothing that could hold a secret does.
-    const purge = ['blobs/', 'state/secrets/', 'state/once/'].map((part) => ({ deletePrefix: prefix + part }));
+    const tables = ['secrets', 'once', 'authority', 'credentials', 'revocations'].map((table) => `state/${table}/`);
+    const purge = ['blobs/', ...tables].map((part) => ({ deletePrefix: prefix + part }));
     const origin = { ...record.origin, overrides: {} };
     await this.commit(...purge, this.deployment({ id: record.id, state, origin, blobs: [] }));
   }

@@ -1,8 +1,17 @@
-import type { DeploymentSummary, History, Json, LogLine } from '../../lib/index.js';
+import type { History, Json, LogLine } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 import { Redactor } from '../base/redact.ts';
+import type { KeyPair } from '../certificates/interface.ts';
 import type { Plan } from '../plan/model.ts';
-import type { GroupRecord, MemberRecord, NodeRecord, OnceRecord, Records } from '../planner/records.ts';
+import type {
+  CredentialRecord,
+  GroupRecord,
+  MemberRecord,
+  NodeRecord,
+  OnceRecord,
+  Records,
+  SetRecord,
+} from '../planner/records.ts';
 import type { Store } from '../store/interface.ts';
 
 /** The version of the keys below and of the records in them. */
@@ -26,7 +35,7 @@ export interface Origin {
 export interface DeploymentRecord {
   /** New each time that the name is applied afresh. */
   id: string;
-  state: DeploymentSummary['state'];
+  state: 'applying' | 'applied' | 'destroying' | 'destroyed';
   origin: Origin;
   /** The digest of the applied plan, which is one of the blobs. */
   plan?: string;
@@ -47,10 +56,14 @@ export interface Tables {
   /** The one key of each of these is the empty one. */
   deployment: DeploymentRecord;
   transfer: TransferRecord;
+  authority: KeyPair;
   nodes: NodeRecord;
   members: MemberRecord;
   once: OnceRecord;
   groups: GroupRecord;
+  sets: SetRecord;
+  credentials: CredentialRecord;
+  revocations: number;
   /** Every secret that a member has been given, by digest: an old one may still be in a log. */
   secrets: string;
 }
@@ -64,16 +77,23 @@ export class Ledger implements Records {
   readonly tables: { [T in keyof Tables]: Map<string, Tables[T]> } = {
     deployment: new Map(),
     transfer: new Map(),
+    authority: new Map(),
     nodes: new Map(),
     members: new Map(),
     once: new Map(),
     groups: new Map(),
+    sets: new Map(),
+    credentials: new Map(),
+    revocations: new Map(),
     secrets: new Map(),
   };
   readonly nodes: Records['nodes'] = this.tables.nodes;
   readonly members: Records['members'] = this.tables.members;
   readonly once: Records['once'] = this.tables.once;
   readonly groups: Records['groups'] = this.tables.groups;
+  readonly sets: Records['sets'] = this.tables.sets;
+  readonly credentials: Records['credentials'] = this.tables.credentials;
+  readonly revocations: Records['revocations'] = this.tables.revocations;
   private readonly blobs = new Map<string, Promise<Buffer>>();
 
   private constructor(store: Store, name: string) {
@@ -99,7 +119,8 @@ export class Ledger implements Records {
     for (const table of Object.values(this.tables)) table.clear();
     for (const { key, value } of entries) {
       const [table, ...rest] = key.slice(start.length).split('/');
-      this.tables[table as keyof Tables].set(rest.join('/'), JSON.parse(value));
+      const records: Map<string, unknown> = this.tables[table as keyof Tables];
+      records.set(rest.join('/'), JSON.parse(value));
     }
     this.redactor.add(this.tables.secrets.values());
   }
@@ -112,6 +133,10 @@ export class Ledger implements Records {
   /** The deployment, unless there is none or it was destroyed. */
   get live(): DeploymentRecord | undefined {
     return this.record?.state === 'destroyed' ? undefined : this.record;
+  }
+
+  get authority(): KeyPair | undefined {
+    return this.tables.authority.get('');
   }
 
   get transfer(): TransferRecord | undefined {

@@ -1,13 +1,16 @@
 import type { ProcessSpec, StagedFile } from '../host/interface.ts';
-import { hasProcess, isPeerGroup } from '../plan/model.ts';
+import { hasProcess, isPeerGroup, isReplicaSet } from '../plan/model.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
+import { isRestarting } from '../planner/margins.ts';
 import { dataFolder, type MemberRecord, memberKey } from '../planner/records.ts';
 import type { Action, MemberWork } from '../planner/steps.ts';
 import { attach, follow } from './attachment.ts';
 import { nodeOf, type StepContext } from './context.ts';
+import { certify } from './credentials.ts';
 import { ActiveMember, NotReady } from './member.ts';
 import { environmentOf, memberFailure } from './programs.ts';
 import { awaitReady } from './readiness.ts';
+import { makeWay } from './steering.ts';
 
 /** Creates, updates, restarts or repairs one member. */
 export async function bringUp(context: StepContext, work: MemberWork): Promise<void> {
@@ -58,6 +61,7 @@ class MemberStep {
   async run(): Promise<void> {
     const { peering } = this.work.service;
     if (this.has('recheck') && (await this.hasRecovered())) return;
+    if (isRestarting({ work: this.work })) await makeWay(this.context, this.work.service, this.member.record);
     await this.recordIntent();
     // Its hooks must not run while their files are taken away.
     if (this.has('detach')) await this.detach();
@@ -69,7 +73,7 @@ class MemberStep {
     if (this.has('start')) await this.start();
     if (this.has('reload')) await this.reload();
     if (this.has('ready')) await this.ready();
-    if (peering && this.has('attach')) await attach(this.member, peering, this.inputs);
+    if (peering && this.has('attach')) await attach(this.member, this.work.service, peering, this.inputs);
     if (peering && this.has('follow')) await follow(this.member, peering);
     if (this.has('attach')) await this.member.save({ done: this.doneWith('hooks') });
   }
@@ -187,7 +191,10 @@ class MemberStep {
   private async start(): Promise<void> {
     const { member, context } = this;
     context.progress(member.record.isSupervised ? 'restart' : 'start');
-    if (!member.record.isSupervised) await member.save({ isSupervised: true });
+    if (!member.record.isSupervised) {
+      if (isReplicaSet(this.work.service)) await certify(context, this.work.service, member.record);
+      await member.save({ isSupervised: true });
+    }
     const { record } = member;
     const { commands, stopTimeoutMs } = record.setup;
     const env = environmentOf(context.ledger, record);

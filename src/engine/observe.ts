@@ -1,7 +1,9 @@
+import type { Clock } from '../base/clock.ts';
 import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { groupBy } from '../base/group.ts';
 import type { Host } from '../host/interface.ts';
-import { hasProbe, type NodeSpec, type Plan } from '../plan/model.ts';
+import { CONSENSUS, hasProbe, type NodeSpec, type Plan } from '../plan/model.ts';
+import { storeChange } from '../planner/groups.ts';
 import { isSameAccess } from '../planner/nodes.ts';
 import {
   type AgentState,
@@ -10,25 +12,39 @@ import {
   type NodeObservation,
   nothingObserved,
   type Observed,
+  type SetObservation,
 } from '../planner/observed.ts';
 import { type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
+import { hasQuorum } from '../planner/seats.ts';
+import type { Connections } from './connections.ts';
 import type { Fleet } from './fleet.ts';
 import { observeGroup } from './groups.ts';
 import type { Ledger } from './ledger.ts';
 import { probe } from './programs.ts';
+import type { Stores } from './stores.ts';
+
+/** A set that has no leader at first sight may be electing one. */
+const ELECTION = { patienceMs: 2500, pauseMs: 250 };
 
 export type Probing = (member: MemberRecord) => boolean;
 
 /** Looks at the machines. It changes nothing, on them or in the ledger. */
 export class Observer {
-  readonly observed: Observed = nothingObserved();
+  readonly observed: Observed;
+  private readonly clock: Clock;
+  private readonly stores: Stores;
+  /** For each set: how many looks have begun, and the number of the one that is kept. */
+  private readonly looks = new Map<string, { begun: number; kept: number }>();
   private readonly ledger: Ledger;
   private readonly fleet: Fleet;
   private readonly signal: AbortSignal;
   /** Picks the members whose `ready` programs are run. A preview runs none of the user's programs. */
   private isProbed: Probing = () => false;
 
-  constructor(ledger: Ledger, fleet: Fleet, signal: AbortSignal) {
+  constructor({ world, ledger, fleet, stores, signal }: Omit<Connections, 'observer'>) {
+    this.observed = nothingObserved(world.clock.now());
+    this.clock = world.clock;
+    this.stores = stores;
     this.ledger = ledger;
     this.fleet = fleet;
     this.signal = signal;
@@ -45,11 +61,48 @@ export class Observer {
       const isWorthIt = seen ? seen.state === 'up' && members.some(isProbed) : node.state === 'up';
       return isWorthIt && this.observe(node, specs.get(name), members);
     };
-    await Promise.all([...this.ledger.nodes.values()].map(look));
-    for (const service of this.ledger.groups.keys()) {
-      this.observed.groups.set(service, await observeGroup(this.ledger, this.fleet, service));
-    }
+    const isFirst = this.looks.size + this.observed.groups.size === 0;
+    await Promise.all([...[...this.ledger.nodes.values()].map(look), isFirst && this.lookAtStores(plan)]);
     return this.observed;
+  }
+
+  /** Looks may overlap, and an earlier one never replaces a later. */
+  async lookAtSet(service: string): Promise<SetObservation> {
+    const looks = this.looks.get(service) ?? { begun: 0, kept: 0 };
+    const number = ++looks.begun;
+    this.looks.set(service, looks);
+    let seen: SetObservation;
+    try {
+      seen = { view: await (await this.stores.admin(service)).view() };
+    } catch (error) {
+      this.signal.throwIfAborted();
+      if (!(error instanceof MusterError)) throw error;
+      seen = { error };
+    }
+    if (number > looks.kept) this.observed.sets.set(service, seen);
+    looks.kept = Math.max(looks.kept, number);
+    return seen;
+  }
+
+  async lookAtGroups(): Promise<void> {
+    const look = async (service: string) =>
+      this.observed.groups.set(service, await observeGroup(this.ledger, this.stores, service));
+    await Promise.all([...this.ledger.groups.keys()].map(look));
+  }
+
+  private async lookAtStores(plan: Plan): Promise<void> {
+    const { ledger, clock, observed } = this;
+    const deadlineMs = clock.now() + ELECTION.patienceMs;
+    const lookAtSet = async (service: string) => {
+      const isElecting = ({ view }: SetObservation) => view && !hasQuorum(view) && clock.now() < deadlineMs;
+      while (isElecting(await this.lookAtSet(service))) await clock.sleep(ELECTION.pauseMs, this.signal);
+    };
+    await Promise.all([...ledger.sets].map(([service, { state }]) => state === 'founded' && lookAtSet(service)));
+    if (storeChange({ plan, records: ledger })) return;
+    const { view, error = new MusterError('failed', 'the cluster store has no quorum') } =
+      observed.sets.get(CONSENSUS) ?? {};
+    if (plan.store.kind !== 'consensus' || hasQuorum(view)) return this.lookAtGroups();
+    for (const service of ledger.groups.keys()) observed.groups.set(service, { departed: new Map(), error });
   }
 
   sawAgent(node: string, agent: AgentState): void {

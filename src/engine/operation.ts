@@ -1,21 +1,21 @@
 import type { Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { timestamp } from '../base/clock.ts';
 import { notConfirmed } from '../base/errors.ts';
-import { linkedSignal } from '../base/signals.ts';
 import { unknownName } from '../base/suggest.ts';
+import type { Content } from '../host/interface.ts';
 import type { Plan } from '../plan/model.ts';
 import { type Allowance, refusalOf, reviewKey } from '../planner/guards.ts';
-import { planSteps, planWarnings, servicesDisturbed } from '../planner/index.ts';
+import { planWarnings, previewSteps, servicesDisturbed } from '../planner/index.ts';
 import { type Goal, PLAIN_GOAL } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
-import { describeStep, inRunningOrder, type Situation, type Step } from '../planner/steps.ts';
+import { describeStep, type Situation, type Step } from '../planner/steps.ts';
+import { type Connecting, connected } from './connections.ts';
 import type { Run } from './context.ts';
 import { converge } from './converge.ts';
-import { Fleet } from './fleet.ts';
-import { Journal } from './journal.ts';
+import { type Change, Journal } from './journal.ts';
 import type { Ledger, Origin } from './ledger.ts';
 import { Lock } from './lock.ts';
-import { Observer, type Probing } from './observe.ts';
+import type { Observer, Probing } from './observe.ts';
 import type { World } from './world.ts';
 
 /** What a verb wants. Every verb that changes machines is one of these, given to the same loop. */
@@ -30,6 +30,9 @@ export interface Intent {
   reviewed?: ReadonlySet<string>;
   /** A further guard. It throws to refuse. */
   check?(survey: Survey): void;
+  /** What goes on record once that has passed, before any step. */
+  record?(journal: Journal, survey: Survey): Change[];
+  snapshot?: Content;
 }
 
 export interface Survey {
@@ -49,7 +52,7 @@ async function survey(
   const { plan } = intent;
   ledger.redactor.add(plan.secrets);
   const situation = { plan, records: ledger, observed: await observer.observeAll(plan, isProbed), goal };
-  const steps = inRunningOrder(planSteps(situation));
+  const steps = previewSteps(situation);
   const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation, steps)];
   return { situation, steps, preview: { deployment: ledger.name, steps: steps.map(describeStep), warnings } };
 }
@@ -69,18 +72,10 @@ async function surveyToAct({ ledger, observer, goal }: Run, intent: Intent): Pro
 }
 
 /** Looks at the machines and plans, without the lock and without writing. */
-export async function look(world: World, ledger: Ledger, intent: Intent, given?: AbortSignal): Promise<Survey> {
-  const { signal, release } = linkedSignal(given);
-  const fleet = new Fleet(world, { id: ledger.live?.id ?? '', name: ledger.name }, signal);
-  try {
-    return await survey(ledger, new Observer(ledger, fleet, signal), intent, {
-      ...PLAIN_GOAL,
-      adopt: intent.goal?.adopt ?? PLAIN_GOAL.adopt,
-    });
-  } finally {
-    release();
-    await fleet.close();
-  }
+export function look(world: World, ledger: Ledger, intent: Intent, signal?: AbortSignal): Promise<Survey> {
+  const goal = { ...PLAIN_GOAL, adopt: intent.goal?.adopt ?? PLAIN_GOAL.adopt };
+  const connecting: Connecting = { plan: intent.plan, signals: [signal] };
+  return connected(world, ledger, connecting, ({ observer }) => survey(ledger, observer, intent, goal));
 }
 
 /** Runs `change` under the lock, on the ledger as it is once the lock is held. */
@@ -110,42 +105,46 @@ export interface Operation extends RunOptions {
   onRecorded?(): void;
 }
 
-export function operate(world: World, ledger: Ledger, operation: Operation): Promise<RunResult> {
+/** Takes the lock, and gives `use` all that steps need. */
+export function running<T>(
+  world: World,
+  ledger: Ledger,
+  operation: Operation,
+  use: (run: Run, id: string, intent: Intent) => Promise<T>,
+): Promise<T> {
   return locked(world, ledger, operation.verb, async (journal, lock) => {
     const intent = await operation.intend();
+    const { plan, snapshot } = intent;
     const id = ledger.live?.id ?? world.newId();
-    const { signal, release } = linkedSignal(operation.signal, lock.signal);
-    const fleet = new Fleet(world, { id, name: ledger.name }, signal);
-    try {
-      const abandon = new Set(operation.abandon?.map((name) => findNode(ledger, name).id));
+    const abandon = new Set(operation.abandon?.map((name) => findNode(ledger, name).id));
+    return connected(world, ledger, { plan, id, signals: [operation.signal, lock.signal] }, (connections) => {
       const run: Run = {
+        ...connections,
         verb: operation.verb,
-        world,
-        ledger,
         journal,
-        fleet,
-        observer: new Observer(ledger, fleet, signal),
-        plan: intent.plan,
+        plan,
         goal: { ...PLAIN_GOAL, ...intent.goal, abandon },
         skipTerminate: new Set(operation.skipTerminate),
-        signal,
+        snapshot,
         emit: (event) => operation.onEvent?.({ time: timestamp(world.clock), ...event }),
       };
-      return await carryOut(run, id, intent, operation);
-    } finally {
-      release();
-      await fleet.close();
-    }
+      return use(run, id, intent);
+    });
   });
 }
 
+export const operate = (world: World, ledger: Ledger, operation: Operation): Promise<RunResult> =>
+  running(world, ledger, operation, (run, id, intent) => carryOut(run, id, intent, operation));
+
 async function carryOut(run: Run, id: string, intent: Intent, operation: Operation): Promise<RunResult> {
   const { ledger, journal, plan, goal, world } = run;
-  const allowance = await approve(run, await surveyToAct(run, intent), intent, operation);
+  const found = await surveyToAct(run, intent);
+  const allowance = await approve(run, found, intent, operation);
   operation.onApproved?.();
   const startedMs = world.clock.now();
   if (intent.source) await journal.savePlan(id, plan, intent.source.origin, intent.source.blobs);
   if (goal.isTeardown) await journal.setState('destroying');
+  if (intent.record) await journal.commit(...intent.record(journal, found));
   operation.onRecorded?.();
   const steps = await converge(run, allowance);
   const planned = new Set(plan.services.map(({ name }) => name));

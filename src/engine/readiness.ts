@@ -28,6 +28,7 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
 
   const runningProcess = async () => {
     const process = await member.process();
+    if (process?.obstacle) throw new Crashing(`its process could not start: ${process.obstacle}`);
     if (process && process.crashes >= MOST_CRASHES)
       throw new Crashing(`its process keeps ending: it ${process.lastExit}`);
     if (record.isSupervised && !process?.pid && !process?.isHeld)

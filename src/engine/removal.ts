@@ -10,7 +10,7 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
   const { member: record, isLost, hasFailed } = work;
   const { journal, signal } = context;
   const member = new ActiveMember(context, record);
-  if (work.mustLeaveFirst) throw new MusterError('refused', 'it has yet to leave its peer group');
+  if (work.mustLeaveFirst) throw new MusterError('refused', 'it has yet to leave its cluster');
   if (!isLost) {
     for (const watcher of work.watchers) {
       if (watcher.setup.peering) await follow(new ActiveMember(context, watcher), watcher.setup.peering);

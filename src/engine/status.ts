@@ -6,6 +6,7 @@ import { dataFolder, memberKey } from '../planner/records.ts';
 import { type Situation, type Step, stepId } from '../planner/steps.ts';
 import { type Condition, groupStatus, peerCondition } from './group-status.ts';
 import type { Survey } from './operation.ts';
+import { certificateWarnings, quorumStatus, replicaCondition } from './set-status.ts';
 
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
 export function statusOf({ situation, steps }: Survey): Status {
@@ -19,20 +20,24 @@ export function statusOf({ situation, steps }: Survey): Status {
   for (const { service, node } of records.members.values())
     placed.set(service, (placed.get(service) ?? new Set()).add(node));
   const pending = new Map(steps.map((step) => [step.id, step]));
-  const services = [...placed].map(([name, nodes]) => ({
-    name,
-    members: [...nodes].map((node) => memberStatus(situation, name, node, pending)),
-    ...groupStatus(situation, name),
-  }));
+  const services = [...placed].map(([name, nodes]): ServiceStatus => {
+    const clustering = { ...groupStatus(situation, name), ...quorumStatus(situation, name) };
+    const leader = clustering.quorum?.leader;
+    return {
+      name,
+      members: [...nodes].map((node) => memberStatus(situation, name, node, pending, leader)),
+      ...clustering,
+    };
+  });
 
   const isSound = ({ state, agent }: NodeStatus) =>
     state === 'up' && (agent.state === 'none' || agent.state === 'started');
-  const isWell = ({ members, group }: ServiceStatus) =>
-    members.every(({ state }) => state === 'ready') && (group?.healthy ?? true);
+  const isWell = ({ members, group, quorum }: ServiceStatus) =>
+    members.every(({ state }) => state === 'ready') && ((group ?? quorum)?.healthy ?? true);
   const healthy = nodes.every(isSound) && services.every(isWell);
   // The machine that Muster runs on is not one of the plan's, and is of interest only for its agent.
   const shown = nodes.filter((node) => node.name !== CONTROLLER || node.agent.state !== 'none' || !isSound(node));
-  return { deployment: plan.name, healthy, nodes: shown, services };
+  return { deployment: plan.name, healthy, nodes: shown, services, warnings: certificateWarnings(situation) };
 }
 
 function nodeStatus({ records, observed }: Situation, name: string, spec: NodeSpec | undefined): NodeStatus {
@@ -54,18 +59,24 @@ function nodeStatus({ records, observed }: Situation, name: string, spec: NodeSp
   };
 }
 
-function memberStatus(situation: Situation, service: string, node: string, pending: Map<string, Step>): MemberStatus {
+function memberStatus(
+  situation: Situation,
+  service: string,
+  node: string,
+  pending: Map<string, Step>,
+  leader?: string | null,
+): MemberStatus {
   const { address, root } = situation.records.nodes.get(node) ?? {};
   const process = agentOf(situation.observed.nodes.get(node))?.processes.get(service);
   const record = situation.records.members.get(memberKey(service, node));
   const { membership, condition } = peerCondition(situation, record, conditionOf(situation, service, node, pending));
-  const [state, detail] = condition;
+  const [state, detail] = replicaCondition(situation, record, condition);
   return {
     node,
     address: address ?? null,
     port: record?.setup.driver?.port ?? null,
     state,
-    leader: false,
+    leader: leader === node,
     pid: process?.pid ?? null,
     data: root ? dataFolder(root, service) : null,
     restarts: process?.restarts ?? 0,

@@ -1,7 +1,9 @@
 import type { Clock } from '../base/clock.ts';
 import type { ProcessIdentity } from '../base/processes.ts';
+import type { Issuer } from '../certificates/interface.ts';
+import type { SetAdmin, SetContext } from '../drivers/interface.ts';
 import type { Provider } from '../providers/interface.ts';
-import type { Store } from '../store/interface.ts';
+import type { EtcdOptions, Store } from '../store/interface.ts';
 
 /** The process behind a run. */
 export interface Actor extends ProcessIdentity {
@@ -17,6 +19,10 @@ export interface World {
   /** True only if that process is known to have ended. */
   hasDied(actor: Actor): boolean;
   provider(name: string, deployment: { id: string; name: string }): Promise<Provider>;
+  administer(driver: string, context: SetContext<Record<string, unknown>>): Promise<SetAdmin>;
+  issuer(): Promise<Issuer>;
+  etcd(options: EtcdOptions): Promise<Store>;
+  /** The SQLite one, for a deployment that has no etcd. */
   clusterStore: {
     /** As agents are to be given it. */
     address: string;

@@ -97,11 +97,6 @@ export function accessOf(url: string, folder = '.', environment: NodeJS.ProcessE
   return { ...access, login: { name: user, password } };
 }
 
-export function splitEndpoint(endpoint: string): { host: string; port: number } {
-  const colon = endpoint.lastIndexOf(':');
-  return { host: endpoint.slice(0, colon).replace(/^\[|\]$/g, ''), port: Number(endpoint.slice(colon + 1)) };
-}
-
 /** A store as a user names it, by a path or a URL, in a form that holds in any folder. */
 export const resolveStore = (folder: string, place: string): string =>
   isUrl(place) ? canonicalUrl(place, folder) : resolvePath(folder, place);

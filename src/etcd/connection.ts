@@ -4,15 +4,16 @@ import type { Duplex } from 'node:stream';
 import { checkServerIdentity, connect as connectTls, type PeerCertificate } from 'node:tls';
 import { type Client, createClient } from '@connectrpc/connect';
 import { createGrpcTransport } from '@connectrpc/connect-node';
+import { splitEndpoint } from '../base/endpoint.ts';
 import { Unreachable } from '../base/errors.ts';
 import { firstOf } from '../base/first-of.ts';
 import { within } from '../base/within.ts';
-import { type EtcdAccess, splitEndpoint } from './access.ts';
+import type { EtcdAccess } from './access.ts';
 import { Auth, Cluster, KV, Lease, Maintenance, Watch } from './etcd_pb.ts';
 import { connectionFailure, WrongCertificate } from './failures.ts';
 
 /** Another way to an endpoint, for when it cannot be dialled. Undefined if there is none. */
-export type Tunnel = (endpoint: string) => Promise<Duplex> | undefined;
+export type Tunnel = (endpoint: string) => Promise<Duplex | undefined>;
 
 const DIRECT_HEAD_START_MS = 150;
 const PONG_MS = 1000;
@@ -58,7 +59,7 @@ export class Connection {
   /** Resolves once the server has spoken, as it is only then that it has accepted our certificate. */
   static async open(endpoint: string, access: EtcdAccess, signal: AbortSignal, tunnel?: Tunnel): Promise<Connection> {
     const { tls } = access;
-    const over = (dial: () => Promise<Duplex> | Duplex | undefined) => async (lost: AbortSignal) => {
+    const over = (dial: () => Promise<Duplex | undefined> | Duplex | undefined) => async (lost: AbortSignal) => {
       try {
         const stream = await dial();
         if (!stream) throw new NoWay();

@@ -63,7 +63,7 @@ for name in PATH HOME USER LOGNAME LANG; do
 done`;
   // The lock keeps out a second agent. Node does not hand its descriptor on to members.
   const start = `cd ${quote(folder)} || exit
-[ "$1" != relay ] || exec ${quote(node)} agent.cjs relay
+[ "$1" != relay ] || exec ${quote(node)} agent.cjs "$@"
 export MUSTER_TAGS=${quote(tagsOf(site.node.id, agentTag(site)))}
 exec 9>lock >>agent.log 2>&1 && flock -n 9 && exec ${quote(node)} agent.cjs serve
 `;

@@ -1,11 +1,29 @@
+import type { Duplex, Readable } from 'node:stream';
 import type { Chunk } from '../base/lines.ts';
-import type { DriverContext } from '../drivers/interface.ts';
+import type { DriverContext, Order } from '../drivers/interface.ts';
 import type { Identity } from '../membership/records.ts';
 import type { DriverUse, Peering, ProgramName } from '../plan/model.ts';
 import type { AgentState, NodeObservation } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
 
 export const LARGEST_OUTPUTS_BYTES = 1024 * 1024;
+
+/** The files in a member's private folder by which it proves who it is, and knows whom to trust. */
+export const CREDENTIALS = {
+  authority: 'ca.pem',
+  /** A certificate and its key, in one file so that they are replaced together. */
+  identity: 'identity.pem',
+  revocations: 'revoked.crl',
+  /** An `EtcdAccess`, for a member of a peer group. */
+  store: 'store.json',
+} as const;
+
+export type Credentials = Partial<Record<keyof typeof CREDENTIALS, string | Buffer>>;
+
+/** Beside them: a snapshot that is to be restored. */
+export const SNAPSHOT = 'snapshot.db';
+
+export type Content = () => Readable;
 
 export type Member = Pick<MemberRecord, 'id' | 'service'>;
 
@@ -45,7 +63,7 @@ export interface ProcessSpec {
 export interface PartSpec {
   /** The agent takes the part up anew when this changes. */
   version: string;
-  /** The cluster store's address, and the group's place in it. */
+  /** The SQLite file, should that be the cluster store, and the group's place in the store. */
   store: string;
   prefix: string;
   clusterKey: string;
@@ -84,6 +102,12 @@ export interface Host {
   /** Has the agent play this part, in place of any other. Neither call writes to the group. */
   attach(member: Member, part: PartSpec, signal?: AbortSignal): Promise<void>;
   detach(member: Member, signal?: AbortSignal): Promise<void>;
+  entrust(member: Member, credentials: Credentials, signal?: AbortSignal): Promise<void>;
+  /** Has the member's driver carry out an order. */
+  order(member: Member, order: Order, timeoutMs: number, signal?: AbortSignal): Promise<void>;
+  sendSnapshot(member: Member, content: Content, signal?: AbortSignal): Promise<void>;
+  /** A TCP connection from the machine, which needs the agent's files. Undefined if the machine is this one. */
+  tunnel(endpoint: string): Duplex | undefined;
   /** What a log has gained after `offset`, or else lately. */
   readLog(
     member: Member,

@@ -2,13 +2,26 @@ import { FAILURE } from '../agent/protocol.ts';
 import { systemClock } from '../base/clock.ts';
 import { isTransient, MusterError } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
+import type { Order } from '../drivers/interface.ts';
 import type { AgentState, NodeObservation } from '../planner/observed.ts';
 import { quote } from '../transports/quote.ts';
 import { AgentClient, AgentStopped } from './agent-client.ts';
 import { agentBundle, agentFolder, installAgent, removeAgent } from './agent-install.ts';
 import { claim, isClaimed, release, removeMember } from './claim.ts';
 import { stage } from './files.ts';
-import type { Host, LogName, Member, PartSpec, ProcessSpec, Program, StagedFile } from './interface.ts';
+import {
+  type Content,
+  CREDENTIALS,
+  type Credentials,
+  type Host,
+  type LogName,
+  type Member,
+  type PartSpec,
+  type ProcessSpec,
+  type Program,
+  SNAPSHOT,
+  type StagedFile,
+} from './interface.ts';
 import { runProgram } from './program.ts';
 import { foldersOf, type Site, tagsOf } from './site.ts';
 import { parseTail, tailScript } from './tail.ts';
@@ -127,6 +140,29 @@ export class ShellHost implements Host {
 
   async detach({ service }: Member, signal?: AbortSignal): Promise<void> {
     await this.client.request({ type: 'detach', service }, signal, ATTACH_MS);
+  }
+
+  async entrust(member: Member, credentials: Credentials, signal?: AbortSignal): Promise<void> {
+    const files = Object.entries(credentials).map(([name, content]): [string, string] => [
+      `${foldersOf(this.site, member).private}/${CREDENTIALS[name as keyof Credentials]}`,
+      Buffer.from(content).toString('base64'),
+    ]);
+    await this.client.request({ type: 'entrust', service: member.service, files }, signal);
+  }
+
+  async order({ service }: Member, order: Order, timeoutMs: number, signal?: AbortSignal): Promise<void> {
+    await this.client.request({ type: 'order', service, order }, signal, timeoutMs);
+  }
+
+  sendSnapshot(member: Member, content: Content, signal?: AbortSignal): Promise<void> {
+    return this.site.transport.upload(`${foldersOf(this.site, member).private}/${SNAPSHOT}`, content, signal);
+  }
+
+  tunnel(endpoint: string) {
+    const { transport } = this.site;
+    return transport.isLocal
+      ? undefined
+      : transport.relay(['sh', `${agentFolder(this.site)}/start`, 'relay', endpoint]);
   }
 
   async readLog(member: Member, name: LogName, offset: number | undefined, signal?: AbortSignal) {

@@ -17,6 +17,7 @@ export const keys = {
   member: (id: string) => `live/members/${id}`,
   beat: (id: string) => `live/beats/${id}`,
   departure: (id: string) => `departed/${id}`,
+  histories: 'history/',
   history: (change: number) => `history/${change}`,
 };
 

@@ -42,7 +42,6 @@ export const port = z.pipe(
 );
 
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
-const DURATION_RULE = 'a duration such as 500ms, 30s, 5m or 1h30m, of up to 24d';
 
 function toMilliseconds(duration: string): number {
   const parts = [...duration.matchAll(/([\d.]+) ?([a-z]*)/g)];
@@ -50,10 +49,17 @@ function toMilliseconds(duration: string): number {
 }
 
 /** In milliseconds. A bare number is seconds. */
-export const duration = z.pipe(
-  z.pipe(matching(/^(\d+(\.\d+)?|(\d+(\.\d+)? ?(ms|s|m|h|d) ?)+)$/, DURATION_RULE), z.transform(toMilliseconds)),
-  z.number().check(z.refine((value) => value > 0 && value <= 24 * 86_400_000, { error: `must be ${DURATION_RULE}` })),
-);
+const durationWithin = (leastMs: number, mostDays: number, rule: string) =>
+  z.pipe(
+    z.pipe(matching(/^(\d+(\.\d+)?|(\d+(\.\d+)? ?(ms|s|m|h|d) ?)+)$/, rule), z.transform(toMilliseconds)),
+    z
+      .number()
+      .check(z.refine((value) => value >= leastMs && value <= mostDays * 86_400_000, { error: `must be ${rule}` })),
+  );
+
+export const duration = durationWithin(1, 24, 'a duration such as 500ms, 30s, 5m or 1h30m, of up to 24d');
+
+export const lifetime = durationWithin(10_000, 3650, 'a duration such as 90d, from 10s to 3650d');
 
 /** A list, or one item without the brackets. */
 export const listOf = <T extends z.ZodMiniType>(item: T) =>

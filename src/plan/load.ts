@@ -6,6 +6,7 @@ import { Redactor } from '../base/redact.ts';
 import { suggest } from '../base/suggest.ts';
 import { resolveStore } from '../etcd/access.ts';
 import { Checker } from './checker.ts';
+import { checkReach, readClusterStore } from './cluster-store.ts';
 import { Document } from './document.ts';
 import { keys } from './fields.ts';
 import { Files } from './files.ts';
@@ -15,7 +16,8 @@ import { checkGroups } from './peering.ts';
 import { Problems } from './problems.ts';
 import { readText } from './read.ts';
 import { type Environment, References } from './references.ts';
-import { headerKeys, planSchema } from './schema.ts';
+import { checkPorts, checkVoters } from './replica-sets.ts';
+import { headerKeys, planSchema, storeKeys } from './schema.ts';
 import { readServices } from './services.ts';
 
 export interface LoadOptions {
@@ -50,6 +52,8 @@ export interface Loaded extends Header {
   secretVars: Set<string>;
   warnings: string[];
 }
+
+const CERTIFICATE_LIFETIME_MS = 365 * 86_400_000;
 
 const controllerNode: NodeSpec = { name: CONTROLLER, roles: [], provider: 'local', machine: {}, access: {} };
 
@@ -90,18 +94,21 @@ class PlanReader {
     const header = this.readHeader();
     const vars = Object.fromEntries(references.varNames.map((name) => [name, references.variable(name)]));
     const files = new Files(folder, header.state);
-    const { nodes, roles } = readNodes(checker, references, folder);
-    const services = readServices({ checker, references, files, roles });
-    checkGroups(checker, services, nodes);
+    const { nodes, roles, requirements } = readNodes(checker, references, folder);
+    const { store, certificateLifetimeMs } = this.readStore(roles);
+    const services = readServices({ checker, references, files, roles, requirements, store });
+    for (const check of [checkGroups, checkVoters, checkPorts]) check(checker, services);
+    checkReach(checker, services, nodes, store);
     this.checkOverrides();
     this.problems.throwIfAny();
     if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(controllerNode);
+    const { name, protect } = header;
     const secrets = [...references.secrets];
     const holdsSecret = (name: string) => secrets.some((secret) => secret && asText(vars[name]).includes(secret));
     const templates = services.flatMap((service) => service.templates.map(({ text }) => text));
     return {
       ...header,
-      plan: { name: header.name, protect: header.protect, vars: vars as Plan['vars'], nodes, services, secrets },
+      plan: { name, protect, vars: vars as Plan['vars'], store, certificateLifetimeMs, nodes, services, secrets },
       content: digest(header.text, [...files.blobs.keys()], templates),
       blobs: files.blobs,
       secretVars: new Set([...references.secretVars, ...references.varNames.filter(holdsSecret)]),
@@ -109,13 +116,29 @@ class PlanReader {
     };
   }
 
+  private given(key: string): unknown {
+    return this.references.expand(dig(this.checker.document.value, [key]), [key]);
+  }
+
+  private readStore(roles: Map<string, string[]>): Pick<Plan, 'store' | 'certificateLifetimeMs'> {
+    const { checker, folder, options } = this;
+    const raw = Object.fromEntries(Object.keys(storeKeys).map((key) => [key, this.given(key)]));
+    const settings = checker.check(keys(storeKeys), raw, []);
+    const store = readClusterStore(settings?.cluster_store, {
+      checker,
+      roles,
+      folder,
+      environment: options.environment,
+    });
+    return { store, certificateLifetimeMs: settings?.certificate_lifetime ?? CERTIFICATE_LIFETIME_MS };
+  }
+
   private readHeader(): Header {
     const { checker, options } = this;
-    const given = (key: string) => this.references.expand(dig(checker.document.value, [key]), [key]);
     const raw = {
-      name: options.name ?? given('name'),
-      state: options.state ?? given('state'),
-      protect: given('protect'),
+      name: options.name ?? this.given('name'),
+      state: options.state ?? this.given('state'),
+      protect: this.given('protect'),
     };
     if ((raw.name ?? undefined) === undefined) checker.fault([], 'the plan has no name', 'Add one: name: my-system');
     const { name = '', state, protect = false } = checker.check(keys(headerKeys), raw, []) ?? {};

@@ -1,10 +1,14 @@
 // A validated plan. It is plain JSON, because the ledger keeps the one that was applied.
 
 import type { Json } from '../../lib/index.js';
+import type { EtcdAccess } from '../etcd/access.ts';
 import type { HookName } from '../membership/table.ts';
 
 /** The node of services that have no role: the machine on which Muster itself runs. */
 export const CONTROLLER = 'controller';
+
+/** The role of the nodes on which Muster runs the cluster store, and the name of that service. */
+export const CONSENSUS = 'consensus';
 
 export const PROGRAMS = ['boot', 'once', 'run', 'reload', 'ready', 'terminate'] as const;
 export type ProgramName = (typeof PROGRAMS)[number];
@@ -16,6 +20,9 @@ export type Self = Record<(typeof SELF_FIELDS)[number], string>;
 export const BUILT_IN_OUTPUTS: readonly string[] = ['addresses', 'members'];
 
 export const DRIVER_OUTPUTS = ['port', 'endpoints', 'admin_url'] as const;
+
+/** What a client of a replica set needs besides. */
+export const TLS_OUTPUTS = ['ca_cert', 'client_cert', 'client_key'] as const;
 
 /** A value that is not known until machines run. */
 export interface Read {
@@ -66,9 +73,12 @@ export interface Template {
   reads: Read[];
 }
 
+export type ClusterStore = { kind: 'sqlite' | 'consensus' } | { kind: 'existing'; access: EtcdAccess };
+
 /** How a service takes part in a peer group: as its members, or as watchers. */
 export interface Peering {
   group: string;
+  store: ClusterStore['kind'];
   isWatcher: boolean;
   hooks: Partial<Record<HookName, string>>;
   /** Its bundle, within the member's folder. */
@@ -83,6 +93,7 @@ export interface DriverUse {
   /** The values that cannot change while the service has members. */
   fixed: Record<string, Json>;
   isVolatile: boolean;
+  isReplicated: boolean;
 }
 
 export interface Service {
@@ -107,6 +118,8 @@ export interface Plan {
   name: string;
   protect: boolean;
   vars: Record<string, Json>;
+  store: ClusterStore;
+  certificateLifetimeMs: number;
   nodes: NodeSpec[];
   /** Each comes after those that it needs. */
   services: Service[];
@@ -114,6 +127,8 @@ export interface Plan {
 }
 
 export const isPeerGroup = ({ peering }: Pick<Service, 'peering'>): boolean => peering?.isWatcher === false;
+
+export const isReplicaSet = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.isReplicated === true;
 
 /** It has a process for the agent to supervise. */
 export const hasProcess = ({ commands, driver }: Pick<Service, 'commands' | 'driver'>): boolean =>

@@ -11,6 +11,8 @@ export interface Placement {
   nodes: NodeSpec[];
   /** Every role that the plan mentions, with the names of its nodes. */
   roles: Map<string, string[]>;
+  /** The roles that each role requires. */
+  requirements: Map<string, string[]>;
 }
 
 interface Placed {
@@ -41,13 +43,16 @@ export function readNodes(checker: Checker, references: References, folder: stri
       node.rolesPath = [...path, 'roles'];
     }
   }
+  const requirements = new Map<string, string[]>();
   for (const [role, raw] of checker.entries(['roles'])) {
     const path = ['roles', role];
     roles.set(role, []);
-    checkRequirements(checker, role, checker.check(roleSchema, references.expand(raw, path), path)?.requires, placed);
+    const required = checker.check(roleSchema, references.expand(raw, path), path)?.requires ?? [];
+    requirements.set(role, required);
+    checkRequirements(checker, role, required, placed);
   }
   for (const { spec } of placed.values()) for (const role of spec.roles) roles.get(role)?.push(spec.name);
-  return { nodes: [...placed.values()].map(({ spec }) => spec), roles };
+  return { nodes: [...placed.values()].map(({ spec }) => spec), roles, requirements };
 }
 
 /** Places a pool's nodes, and returns the roles that it names. */
@@ -80,7 +85,7 @@ function readPool(checker: Checker, pool: string, raw: unknown, folder: string, 
   return roles;
 }
 
-function checkRequirements(checker: Checker, role: string, required: string[] = [], placed: Map<string, Placed>): void {
+function checkRequirements(checker: Checker, role: string, required: string[], placed: Map<string, Placed>): void {
   for (const requirement of required) {
     for (const { spec, rolesPath } of placed.values()) {
       if (!spec.roles.includes(role) || spec.roles.includes(requirement)) continue;

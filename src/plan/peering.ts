@@ -8,7 +8,7 @@ import { MOST_PEERS } from '../membership/records.ts';
 import { HOOK_NAMES, type HookName } from '../membership/table.ts';
 import type { Checker } from './checker.ts';
 import type { Path } from './document.ts';
-import { type DriverUse, isPeerGroup, type NodeSpec, type Peering, type Service } from './model.ts';
+import { type DriverUse, isPeerGroup, type Peering, type Service } from './model.ts';
 import type { serviceSchema } from './schema.ts';
 import type { ServiceFiles } from './service-files.ts';
 
@@ -27,12 +27,20 @@ export function readDriver(checker: Checker, path: Path, driver: DriverDefinitio
   const fixed = Object.fromEntries(
     Object.entries(driver.fixed).map(([key, fallback]) => [key, (given[key] ?? fallback) as Json]),
   );
-  return { name: driver.name, port, options, fixed, isVolatile: driver.isVolatile ?? false };
+  return {
+    name: driver.name,
+    port,
+    options,
+    fixed,
+    isVolatile: driver.isVolatile ?? false,
+    isReplicated: Boolean(driver.administer),
+  };
 }
 
 interface Reading {
   checker: Checker;
   content: ServiceFiles;
+  store: Peering['store'];
   /** Copies what a command names, and gives it as it has to read. */
   command(text: string, at: Path): string;
 }
@@ -43,7 +51,7 @@ export function readPeering(
   isDriven: boolean,
   reading: Reading,
 ): Peering | undefined {
-  const { checker, content } = reading;
+  const { checker, content, store } = reading;
   const path = ['services', name];
   const { watch, plugin, one_at_a_time: isOneAtATime = false } = settings;
   if (!isDriven && !settings.hooks && !plugin && !watch) return undefined;
@@ -58,6 +66,7 @@ export function readPeering(
   }
   return {
     group: watch ?? name,
+    store,
     isWatcher: watch !== undefined,
     hooks,
     plugin: plugin && content.addPlugin(plugin, [...path, 'plugin']),
@@ -65,24 +74,19 @@ export function readPeering(
   };
 }
 
-/** What can be checked only once every service and node is known. */
-export function checkGroups(checker: Checker, services: Service[], nodes: NodeSpec[]): void {
+/** What can be checked only once every service is known. */
+export function checkGroups(checker: Checker, services: Service[]): void {
   const byName = new Map(services.map((service) => [service.name, service]));
-  const remote = new Set(nodes.flatMap(({ name, provider }) => (provider === 'local' ? [] : name)));
   for (const { name, peering, nodes } of services) {
     if (!peering) continue;
     const path = ['services', name];
     const watched = byName.get(peering.group);
     if (watched && !isPeerGroup(watched)) {
-      const hint = 'A peer group has hooks, a plugin or a driver, and no watch of its own.';
+      const hint = 'A peer group has hooks, a plugin or a driver such as memcached, and no watch of its own.';
       checker.fault([...path, 'watch'], `"${peering.group}" is not a peer group, so it cannot be watched`, hint);
     }
     if (!peering.isWatcher && nodes.length > MOST_PEERS) {
       checker.keyFault(path, `service "${name}" is past the limit of 2,000 members for a peer group`);
     }
-    const away = nodes.find((node) => remote.has(node));
-    if (away === undefined) continue;
-    const message = `service "${name}" needs the cluster store, which node "${away}" cannot reach`;
-    checker.fault([...path, 'role'], message, 'The store is a SQLite file, so groups and watchers run on local nodes.');
   }
 }

@@ -3,7 +3,20 @@
 import * as z from 'zod/mini';
 import { drivers } from '../drivers/index.ts';
 import { providers } from '../providers/index.ts';
-import { described, duration, filled, flag, keys, listOf, mapOf, name, optional, port, text } from './fields.ts';
+import {
+  described,
+  duration,
+  filled,
+  flag,
+  keys,
+  lifetime,
+  listOf,
+  mapOf,
+  name,
+  optional,
+  port,
+  text,
+} from './fields.ts';
 
 const command = (description: string) => optional(filled, description);
 const plainValue = z.union([z.nullable(text), z.array(text)]);
@@ -50,6 +63,7 @@ export const serviceSchema = keys({
 });
 
 const { run: _run, reload: _reload, watch: _watch, datastore: _datastore, ...drivenKeys } = serviceSchema.shape;
+const { hooks: _hooks, plugin: _plugin, one_at_a_time: _oneAtATime, ...replicaKeys } = drivenKeys;
 
 export const drivenSchemas = new Map(
   drivers.map((driver) => [
@@ -57,7 +71,7 @@ export const drivenSchemas = new Map(
     keys({
       driver: described(z.literal(driver.name), 'The datastore, which Muster runs and clusters.'),
       port: optional(port, `Where clients connect. Default ${driver.defaults.port}.`),
-      ...drivenKeys,
+      ...(driver.administer ? replicaKeys : drivenKeys),
       ...driver.serviceKeys,
     }),
   ]),
@@ -84,8 +98,14 @@ export const headerKeys = {
   protect: optional(flag, 'Refuses destroy.'),
 };
 
+export const storeKeys = {
+  cluster_store: optional(filled, 'The URL of an existing etcd, in place of nodes with the consensus role.'),
+  certificate_lifetime: optional(lifetime, 'How long a certificate is good for. Default 365d.'),
+};
+
 export const planSchema = keys({
   ...headerKeys,
+  ...storeKeys,
   vars: optional(mapOf(z.unknown()), 'Values for ${vars.NAME}. --var and --var-file override them.'),
   pools: optional(mapOf(z.union([...poolSchemas.values()])), 'Groups of like machines.'),
   nodes: optional(mapOf(z.nullable(nodeSchema)), 'Settings of single nodes.'),

@@ -1,13 +1,17 @@
 import type * as z from 'zod/mini';
 import { MusterError } from '../base/errors.ts';
+import { groupBy } from '../base/group.ts';
 import { suggest } from '../base/suggest.ts';
 import { type Checker, FAULTY } from './checker.ts';
+import { declareConsensus } from './cluster-store.ts';
 import type { Path } from './document.ts';
 import { MOST_MEMBERS } from './fields.ts';
 import type { Files } from './files.ts';
 import {
   asText,
   BUILT_IN_OUTPUTS,
+  type ClusterStore,
+  CONSENSUS,
   CONTROLLER,
   DRIVER_OUTPUTS,
   dig,
@@ -19,7 +23,9 @@ import {
   SELF_FIELDS,
   type Service,
   type Template,
+  TLS_OUTPUTS,
 } from './model.ts';
+import type { Placement } from './nodes.ts';
 import { driverNamed, readDriver, readPeering, type Settings } from './peering.ts';
 import type { Position } from './problems.ts';
 import type { References } from './references.ts';
@@ -27,11 +33,11 @@ import { drivenSchemas, serviceSchema } from './schema.ts';
 import { ServiceFiles } from './service-files.ts';
 import { variablesOf } from './templates.ts';
 
-export interface ServiceContext {
+export interface ServiceContext extends Pick<Placement, 'roles' | 'requirements'> {
   checker: Checker;
   references: References;
   files: Files;
-  roles: Map<string, string[]>;
+  store: ClusterStore;
 }
 
 const SERVICE_NAME = /^(?!(vars|env|self)$)[A-Za-z0-9][\w-]{0,62}$/;
@@ -46,6 +52,7 @@ const LONGEST_ENV_BYTES = 128 * 1024 - 2;
 export function readServices(context: ServiceContext): Service[] {
   const { checker } = context;
   const declared = new Map(checker.entries(['services']));
+  declareConsensus(checker, declared, context.store);
   const readers = new Map<string, ServiceReader>();
   const services = new Map<string, Service>();
   let members = 0;
@@ -60,6 +67,7 @@ export function readServices(context: ServiceContext): Service[] {
       checker.problems.stop(checker.document.keyAt(['services', name]), 'the plan is past the limit of 10,000 members');
     }
   }
+  orderByRoles(context.requirements, services, (name) => readers.get(name)?.role);
   const needs = new Map([...services].map(([name, service]) => [name, service.needs]));
   const order = inOrderOfNeed(needs, (cycle) => {
     const [first = '', second = ''] = cycle;
@@ -69,9 +77,34 @@ export function readServices(context: ServiceContext): Service[] {
   return order.flatMap((name) => services.get(name) ?? []);
 }
 
+/**
+ * What runs on a role starts after what runs on the roles that it requires, and leaves before it. Where
+ * services need each other the other way round, they have the say.
+ */
+function orderByRoles(
+  requirements: Placement['requirements'],
+  services: Map<string, Service>,
+  roleOf: (name: string) => unknown,
+) {
+  const withRole = groupBy(services.values(), ({ name }) => roleOf(name));
+  const reaches = (from: Service, to: string) => {
+    const found = new Set([from.name]);
+    for (const name of found) for (const need of services.get(name)?.needs ?? []) found.add(need);
+    return found.has(to);
+  };
+  for (const [role, required] of requirements) {
+    for (const service of withRole.get(role) ?? []) {
+      for (const other of required.flatMap((each) => withRole.get(each) ?? [])) {
+        if (!service.needs.includes(other.name) && !reaches(other, service.name)) service.needs.push(other.name);
+      }
+    }
+  }
+}
+
 class ServiceReader {
   /** What the service needs, and where it first says so. */
   readonly needs = new Map<string, Position>();
+  role: string | undefined;
   private readonly context: ServiceContext;
   private readonly checker: Checker;
   private readonly name: string;
@@ -89,6 +122,7 @@ class ServiceReader {
   read(): Service {
     const { checker, path } = this;
     const { settings, driver } = this.settings();
+    this.role = settings.role;
     const content = new ServiceFiles(checker, this.context.files);
     settings.needs?.forEach((need, index) => {
       this.need(need, checker.document.at([...path, 'needs', index]), 'needs');
@@ -102,7 +136,10 @@ class ServiceReader {
     for (const template of content.templates) this.checkTemplate(template);
     const commands = this.commands(settings, content);
     const command = (text: string, at: Path) => this.command(content, 'hooks', text, at);
-    const peering = readPeering(this.name, settings, driver !== undefined, { checker, content, command });
+    const store = this.context.store.kind;
+    const isDriven = driver !== undefined && !driver.administer;
+    const peering = readPeering(this.name, settings, isDriven, { checker, content, command, store });
+    if (peering && store === 'consensus') this.need(CONSENSUS, checker.document.keyAt(path), 'needs');
     if (settings.watch) this.need(settings.watch, checker.document.at([...path, 'watch']), 'watches');
     const env = this.env();
     return {
@@ -242,7 +279,9 @@ class ServiceReader {
     if (source === this.name && key === 'addresses') return;
     if (!this.need(source, position, 'refers to') || key === undefined || BUILT_IN_OUTPUTS.includes(key)) return;
     const other = this.declared.get(source);
-    if (dig(other, ['driver']) && DRIVER_OUTPUTS.some((output) => output === key)) return;
+    const driver = dig(other, ['driver']);
+    const driven: readonly string[] = [...DRIVER_OUTPUTS, ...(driverNamed(driver)?.administer ? TLS_OUTPUTS : [])];
+    if (driver && driven.includes(key)) return;
     if (dig(other, ['boot']) || dig(other, ['once'])) return;
     const message = `service "${source}" has no output "${key}", and no boot or once program that could write it`;
     problems.add(position, message, suggest(key, BUILT_IN_OUTPUTS, 'Outputs'));

@@ -3,13 +3,15 @@ import type { Departure } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
 import { holdersOf, isNewcomer } from '../membership/steering.ts';
 import { E, WJ } from '../membership/table.ts';
-import { isPeerGroup, type Service } from '../plan/model.ts';
+import { isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
 import { type MemberRecord, memberKey, type Records } from './records.ts';
+import { setOf } from './recovery.ts';
+import { setStandingOf } from './seats.ts';
 import type { Situation } from './steps.ts';
 
-/** Where a member stands with its peer group. One that has no group is `outside`. */
+/** Where a member stands with its peer group or replica set. One that has neither is `outside`. */
 export type Standing = 'outside' | 'seated' | Departure;
 
 export interface Leaver {
@@ -17,7 +19,7 @@ export interface Leaver {
   /** Something waits for its place. */
   isEarly: boolean;
   isLost: boolean;
-  /** It can leave its peer group in good order, as another member will take its data. */
+  /** It can leave in good order, as other members have its data or will take it. */
   hasHeir: boolean;
 }
 
@@ -74,6 +76,8 @@ export class Departures {
   standingOf(member: MemberRecord): Standing {
     const { records, observed } = this.situation;
     const { id, service, node, setup } = member;
+    if (isReplicaSet(setup))
+      return setStandingOf(records, setOf(this.situation, service), observed.sets.get(service)?.view, member);
     if (!isPeerGroup(setup)) return 'outside';
     if (agentOf(observed.nodes.get(node))?.peers.get(service)?.fencedId === id) return 'failed';
     if (this.adopteesOf(service)?.has(node)) return 'seated';
@@ -84,8 +88,13 @@ export class Departures {
 
   /** The nodes that are yet to be adopted, if the group is. */
   adopteesOf(service: string): ReadonlySet<string> | undefined {
-    const { goal, observed } = this.situation;
-    const nodes = goal.adopt.get(service);
+    const { goal, observed, records } = this.situation;
+    let nodes = goal.adopt.get(service);
+    if (nodes && goal.recovery) {
+      // A lost member may have had to make way for the store itself. Its successor has no data, and joins.
+      const holders = [...nodes].filter((node) => records.members.get(memberKey(service, node))?.data === 'group');
+      nodes = holders.length > 0 ? new Set(holders) : undefined;
+    }
     const { roster, error } = observed.groups.get(service) ?? {};
     return nodes && !error && !roster?.seats.some(({ state }) => state !== WJ) ? nodes : undefined;
   }
@@ -96,14 +105,20 @@ export class Departures {
 
   /** Whether the group's data is on a machine that is not lost. */
   hasHolderLeft(service: string): boolean {
-    const roster = this.situation.observed.groups.get(service)?.roster;
+    const { roster, error } = this.situation.observed.groups.get(service) ?? {};
     const holders = new Set(roster && holdersOf(roster).map(({ id }) => id));
-    return this.membersOf(service).some(({ id, node }) => holders.has(id) && !this.fates.get(node)?.isLost);
+    const holds = ({ id, data }: MemberRecord) => (error ? data === 'group' : holders.has(id));
+    return this.membersOf(service).some((member) => holds(member) && !this.fates.get(member.node)?.isLost);
   }
 
   hasDeparted(member: MemberRecord): boolean {
     const standing = this.standingOf(member);
     return standing === 'left' || standing === 'failed';
+  }
+
+  /** Its peers know it by an address that its node no longer has. */
+  private hasMoved({ seat, node }: MemberRecord): boolean {
+    return seat !== undefined && seat.address !== this.fates.get(node)?.record?.address;
   }
 
   private findLeavers(service: string, members: MemberRecord[], mustGoEarly: (member: MemberRecord) => boolean): void {
@@ -114,6 +129,7 @@ export class Departures {
         !wanted.has(member.node) ||
         member.phase === 'removing' ||
         this.fates.get(member.node)?.ending ||
+        this.hasMoved(member) ||
         this.hasDeparted(member),
     );
     for (const member of going) this.leaving.add(member);
@@ -124,9 +140,10 @@ export class Departures {
       early: isGroup && members.some((member) => !early.has(member) && this.standingOf(member) === 'seated'),
       late: isGroup,
     };
+    const isSet = planned !== undefined && isReplicaSet(planned) && wanted.size > 0;
     const leavers = going.map((member): Leaver => {
       const [isEarly, { isLost }] = [early.has(member), this.fates.get(member.node) as Fate];
-      const hasHeir = !isLost && member.phase !== 'removing' && heirs[isEarly ? 'early' : 'late'];
+      const hasHeir = isSet || (!isLost && member.phase !== 'removing' && heirs[isEarly ? 'early' : 'late']);
       return { member, isEarly, isLost, hasHeir };
     });
     this.leavers.set(service, leavers);

@@ -6,9 +6,10 @@ import { listSome } from '../base/suggest.ts';
 import type { Roster } from '../membership/roster.ts';
 import { isContrary, isSettled } from '../membership/steering.ts';
 import { E } from '../membership/table.ts';
-import { isPeerGroup, type Service } from '../plan/model.ts';
+import { type ClusterStore, CONSENSUS, isPeerGroup, type Service } from '../plan/model.ts';
 import { type Departures, isGroupLost } from './departures.ts';
 import { type MemberRecord, memberKey, type Records } from './records.ts';
+import { hasQuorum } from './seats.ts';
 import { blocked, gate, makeStep, type RegroupWork, type Situation, type Step, stepId } from './steps.ts';
 
 const nodesOf = (members: MemberRecord[]) => members.map(({ node }) => node);
@@ -20,7 +21,15 @@ export function groupSteps(situation: Situation, departures: Departures, service
   const seen = situation.observed.groups.get(name);
   const adoptees = departures.adopteesOf(name);
   const error = seen?.error ?? (adoptees ? undefined : lostGroup(situation.records, name, seen?.roster));
-  if (error) return [blocked(stepId.join(name), name, error, [])];
+  if (error) {
+    const step = blocked(stepId.join(name), name, error, [gate.quorum(CONSENSUS)]);
+    // The group is looked at again once the store is back, and this step is then planned anew.
+    const isAwaited =
+      seen?.error && situation.records.sets.has(CONSENSUS) && !hasQuorum(situation.observed.sets.get(CONSENSUS)?.view);
+    return [
+      isAwaited ? { ...step, action: 'settle', detail: '(once the cluster store is back)', tentative: true } : step,
+    ];
+  }
 
   const leavers = departures.of(name);
   const seated = leavers.filter(({ member }) => departures.standingOf(member) === 'seated');
@@ -75,7 +84,7 @@ function adoptStep({ records }: Situation, departures: Departures, service: Serv
     detail: `${listSome(nodes)} (as a cluster already)`,
     work: { kind: 'adopt', service, nodes },
     holds: [gate.service(name)],
-    after: [...members.values()].includes(undefined) ? [gate.members(name)] : [],
+    after: [gate.quorum(CONSENSUS), ...([...members.values()].includes(undefined) ? [gate.members(name)] : [])],
   });
 }
 
@@ -100,6 +109,28 @@ function reasonToSettle(situation: Situation, departures: Departures, name: stri
   return roster.state === 'stable' ? 'a hook has yet to succeed' : `the group is at "${roster.state}"`;
 }
 
+const STORES: Record<ClusterStore['kind'], string> = {
+  sqlite: 'a SQLite file',
+  consensus: `the etcd of the "${CONSENSUS}" role`,
+  existing: 'an existing etcd',
+};
+
+/** A group's records are not carried from one store to another. */
+export function storeChange({ plan, records }: Pick<Situation, 'plan' | 'records'>): MusterError | undefined {
+  for (const { setup } of records.members.values()) {
+    const { peering } = setup;
+    if (!peering || peering.store === plan.store.kind || !records.groups.get(peering.group)?.isFounded) continue;
+    const change = `from ${STORES[peering.store]} to ${STORES[plan.store.kind]}`;
+    const hint = 'Put it back. To change it, first remove every peer group, or deploy anew under another name.';
+    return new MusterError(
+      'refused',
+      `the cluster store cannot change ${change} while "${peering.group}" uses it`,
+      hint,
+    );
+  }
+  return undefined;
+}
+
 /** Forgets the groups that the plan no longer has, once their members have let go of them. */
 export function disbandSteps({ plan, records }: Situation): Step[] {
   const planned = new Set(plan.services.filter(isPeerGroup).map(({ name }) => name));
@@ -112,7 +143,7 @@ export function disbandSteps({ plan, records }: Situation): Step[] {
         stepId.remove(each.service, each.node),
         stepId.member(each.service, each.node),
       ]);
-      after.push(gate.members(service));
+      after.push(gate.members(service), gate.quorum(CONSENSUS));
       const work = { kind: 'disband', service } as const;
       const detail = 'its keys leave the cluster store';
       return makeStep({ id: stepId.disband(service), action: 'disband', service, detail, work, after });

@@ -13,7 +13,7 @@ export interface Allowance {
 
 /** Names a destructive step by the incarnation that it destroys, so that a review covers no successor. */
 export function reviewKey({ id, work }: Step): string {
-  if (work.kind === 'remove') return `${id} ${work.member.id}`;
+  if (work.kind === 'remove' || work.kind === 'expel') return `${id} ${work.member?.id}`;
   return work.kind === 'destroy' ? `${id} ${work.node.id}` : id;
 }
 
@@ -29,6 +29,8 @@ function datastoresAtRisk(steps: Step[]): string[] {
 
 /** Why these steps may not run, if they may not. */
 export function refusalOf(steps: Step[], { dataLoss, reviewed }: Allowance): MusterError | undefined {
+  const refusal = steps.find((step) => step.refusal)?.refusal;
+  if (refusal) return refusal;
   const unreviewed = steps.filter((step) => step.destructive && reviewed && !reviewed.has(reviewKey(step)));
   if (unreviewed.length > 0) {
     const message = `these destructive steps were not in the reviewed plan: ${listSome(unreviewed.map(nameStep))}`;

@@ -1,14 +1,19 @@
 import { MusterError } from '../base/errors.ts';
 import { placeOf } from '../membership/notices.ts';
-import { hasProbe, hasProcess, isPeerGroup, type Read, type Self, type Service } from '../plan/model.ts';
+import { hasProbe, hasProcess, isPeerGroup, isReplicaSet, type Read, type Self, type Service } from '../plan/model.ts';
 import { type Decision, decide, decideForLeaver, isServing, type MemberFacts } from './actions.ts';
+import { adminSteps, certifySteps } from './credentials.ts';
 import type { Departures } from './departures.ts';
 import { groupSteps } from './groups.ts';
 import { inputsOf, type MemberInputs, type Scope } from './inputs.ts';
+import { isRestarting } from './margins.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf, type PeerState } from './observed.ts';
 import { outputsOf } from './outputs.ts';
 import { dataFolder, type MemberRecord, memberKey, type Setup, usesAgent } from './records.ts';
+import { setOf } from './recovery.ts';
+import { hasQuorum } from './seats.ts';
+import { SetPlanner } from './sets.ts';
 import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 /** Plans the steps that bring members up, service by service, each after those that it needs. */
@@ -38,7 +43,8 @@ export class MemberPlanner {
       const needs = [...new Set(service.needs.flatMap((need) => this.gates.get(need) ?? []))];
       const isPlaced = nodes.every((node) => this.fates.get(node)?.isSettled);
       if (isPlaced) this.knownAddresses.add(name);
-      const steps = this.serviceSteps(service, needs);
+      const { situation, fates, departures } = this;
+      const steps = [...adminSteps(situation, service), ...this.serviceSteps(service, needs)];
       const mayWrite = ({ work }: Step) =>
         work.kind === 'member' ? work.actions.some((each) => each === 'boot' || each === 'once') : true;
       // Outputs are cleared along with the program that wrote them.
@@ -47,8 +53,9 @@ export class MemberPlanner {
       if (isPlaced && !mayClear && !steps.some(mayWrite)) this.knownOutputs.add(name);
       const regrouping = groupSteps(this.situation, this.departures, service);
       if (regrouping.length > 0) this.regrouping.add(name);
-      this.gates.set(name, steps.length + regrouping.length > 0 ? [gate.service(name)] : needs);
-      return [...steps, ...regrouping];
+      const all = [...steps, ...regrouping, ...new SetPlanner(situation, fates, departures, service, steps).steps()];
+      this.gates.set(name, all.some(({ holds }) => holds.includes(gate.service(name))) ? [gate.service(name)] : needs);
+      return [...all, ...certifySteps(situation, fates, departures, service)];
     });
   }
 
@@ -77,9 +84,16 @@ export class MemberPlanner {
   private memberSteps(service: Service, needs: string[], isOncePending: boolean): Step[] {
     const fillIn = inputsOf(service, (reads) => this.lookUp(reads));
     const members = service.nodes.map((node) => this.factsOf(service, node, fillIn));
+    const view = this.situation.observed.sets.get(service.name)?.view;
+    const seatOf = ({ record }: Pick<MemberFacts, 'record'>) => view?.seats.find(({ id }) => id === record?.seat?.id);
+    const serves = (member: Pick<MemberFacts, 'record' | 'ailment'>) => {
+      const hasJoined = member.record?.seat !== undefined && seatOf(member)?.isVoter !== false;
+      return isServing(member) && (hasJoined || !isReplicaSet(service));
+    };
     // A member that is out of service anyway runs it, if there is one: it could not start before that.
-    const runner = isOncePending ? (members.find((member) => !isServing(member)) ?? members[0]) : undefined;
+    const runner = isOncePending ? (members.find((member) => !serves(member)) ?? members[0]) : undefined;
     const weakened = gate.weakened(service.name);
+    const isRecovering = setOf(this.situation, service.name)?.state === 'recovering';
     const turns = { serving: [weakened], ailing: [] as string[] };
     const steps = members.flatMap((member) => {
       const facts = { ...member, runsOnce: member === runner };
@@ -87,10 +101,14 @@ export class MemberPlanner {
       if (decision.actions.length === 0) return [];
       const step = memberStep(facts, decision);
       step.after.push(...needs);
-      if (!isServing(member) || decision.ailment) step.holds.push(weakened);
+      if (!serves(member) || decision.ailment) step.holds.push(weakened);
+      // It cannot become ready without a quorum.
+      if (member.record?.seat && isRecovering) step.after.push(gate.quorum(service.name));
+      // A voter that fails its own test still counts for the quorum, so even its repair takes its turn.
+      const isVoting = seatOf(member)?.isUp && isRestarting(step);
       // A change goes to one member at a time, first to those that are down, and then only while all the others serve.
-      if (member.record?.phase === 'serving' && !decision.ailment && decision.actions.includes('ready')) {
-        const queue = isServing(member) ? 'serving' : 'ailing';
+      if (member.record?.phase === 'serving' && (!decision.ailment || isVoting) && decision.actions.includes('ready')) {
+        const queue = serves(member) && !decision.ailment ? 'serving' : 'ailing';
         step.after.push(...turns[queue]);
         turns[queue] = queue === 'serving' ? [weakened, step.id] : [step.id];
       }
@@ -103,7 +121,10 @@ export class MemberPlanner {
     return this.departures.of(service.name).flatMap(({ member, isEarly, hasHeir }) => {
       if (isEarly || !hasHeir || this.departures.standingOf(member) !== 'seated') return [];
       const facts = { ...this.factsOf(service, member.node, fillIn, member), runsOnce: false };
-      const decision = decideForLeaver(facts);
+      // A voter is worth mending on its way out if the others cannot even remove it without its vote.
+      const isMissed = facts.ailment && !hasQuorum(this.situation.observed.sets.get(service.name)?.view);
+      if (isReplicaSet(service) && (!isMissed || this.situation.goal.recovery)) return [];
+      const decision = isReplicaSet(service) ? decide(facts) : decideForLeaver(facts);
       if (decision.actions.length === 0) return [];
       const step = memberStep(facts, decision);
       step.after.push(...needs);
@@ -198,6 +219,7 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
     after: [
       ...once.after,
       stepId.launch(node),
+      ...(record ? [stepId.certify(memberKey(name, node))] : []),
       gate.machine(node),
       ...(needsAgent ? [gate.agent(node)] : []),
       ...(record ? [] : [gate.crowded(node)]),

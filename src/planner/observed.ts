@@ -13,6 +13,8 @@ export interface ProcessState {
   lastExit?: string;
   /** Its driver does not want it started yet. */
   isHeld?: boolean;
+  /** Why its driver cannot start it, where trying again will not help. */
+  obstacle?: string;
 }
 
 /** A member's or a watcher's part in a peer group, as its agent reports it. */
@@ -54,6 +56,34 @@ export interface GroupObservation {
   error?: MusterError;
 }
 
+/** A place in a replica set, as the set reports it. */
+export interface Seat {
+  id: string;
+  /** Empty until its server has first started. */
+  name: string;
+  /** Where its peers reach it, and the host in that. */
+  url: string;
+  address: string;
+  isVoter: boolean;
+  /** It answers. Where there is a quorum, a voter must also be in touch with that, and have caught up. */
+  isUp: boolean;
+  /** How much of the log it has, if it answers. */
+  position?: number;
+}
+
+export interface SetView {
+  /** A seat's id. Without one there is no quorum, and the seats are as some survivor remembers them. */
+  leader?: string;
+  seats: Seat[];
+  alarms: string[];
+}
+
+/** It has a view or, if no voter answers, an error. */
+export interface SetObservation {
+  view?: SetView;
+  error?: MusterError;
+}
+
 /** What this run has seen. The engine keeps it up to date as steps end. */
 export interface Observed {
   /** By name, for each node that is recorded as up. */
@@ -62,8 +92,23 @@ export interface Observed {
   ailments: Map<string, Ailment>;
   /** By service, for each group that the ledger has. */
   groups: Map<string, GroupObservation>;
+  /** By service, for each replica set that has been founded. */
+  sets: Map<string, SetObservation>;
+  /** When it first looked. */
+  nowMs: number;
   /** The ids of the steps that failed in this run. */
   failed: Set<string>;
+}
+
+export interface Recovery {
+  service: string;
+  /** The one that the set is to have afterwards. */
+  generation: number;
+  source: 'survivor' | 'snapshot' | 'nothing';
+  /** The survivor's, if the user chose one. */
+  node?: string;
+  /** The services that may lose data. */
+  accepted: readonly string[];
 }
 
 /** What was asked for, beyond the plan. */
@@ -77,12 +122,15 @@ export interface Goal {
   restart: ReadonlyMap<string, number>;
   /** For a peer group, the nodes whose members form a cluster already. */
   adopt: ReadonlyMap<string, ReadonlySet<string>>;
+  recovery?: Recovery;
 }
 
-export const nothingObserved = (): Observed => ({
+export const nothingObserved = (nowMs: number): Observed => ({
   nodes: new Map(),
   ailments: new Map(),
   groups: new Map(),
+  sets: new Map(),
+  nowMs,
   failed: new Set(),
 });
 

@@ -1,6 +1,7 @@
 import type { Json } from '../../lib/index.js';
 import { endpoint } from '../base/endpoint.ts';
-import type { DRIVER_OUTPUTS, DriverUse, Service } from '../plan/model.ts';
+import type { DRIVER_OUTPUTS, DriverUse, Service, TLS_OUTPUTS } from '../plan/model.ts';
+import { adminOf } from './credentials.ts';
 import { memberKey, type Records } from './records.ts';
 
 /**
@@ -20,10 +21,20 @@ export function outputsOf(service: Service, records: Records): Record<string, Js
   const once = service.commands.once ? records.once.get(service.name)?.outputs : undefined;
   const shared = Object.fromEntries([...written.reverse(), once ?? {}].flatMap(Object.entries));
   const addresses = members.map(({ address }) => address);
-  return { ...shared, ...(service.driver && driverOutputs(service.driver, addresses)), addresses, members };
+  const driven = service.driver && { ...driverOutputs(service.driver, addresses), ...tlsOutputs(service, records) };
+  return { ...shared, ...driven, addresses, members };
 }
 
-function driverOutputs({ name, port }: DriverUse, addresses: string[]): Record<(typeof DRIVER_OUTPUTS)[number], Json> {
+function driverOutputs(
+  { name, port, isReplicated }: DriverUse,
+  addresses: string[],
+): Record<(typeof DRIVER_OUTPUTS)[number], Json> {
   const endpoints = addresses.map((address) => endpoint(address, port));
-  return { port, endpoints, admin_url: `${name}://${endpoints.join(',')}` };
+  const url = isReplicated ? endpoints.map((each) => `https://${each}`).join(',') : `${name}://${endpoints.join(',')}`;
+  return { port, endpoints, admin_url: url };
+}
+
+function tlsOutputs({ name }: Service, records: Records): Record<(typeof TLS_OUTPUTS)[number], Json> | undefined {
+  const pair = records.credentials.get(adminOf(name))?.pair;
+  return pair && { ca_cert: records.authority?.cert ?? '', client_cert: pair.cert, client_key: pair.key };
 }

@@ -61,6 +61,8 @@ export interface MemberRecord {
    * never been asked to join. `group`: whatever its group gave it. `own`: it has run outside any group.
    */
   data: 'none' | 'group' | 'own';
+  /** The place that it was given in its replica set. It is on record before the server first starts there. */
+  seat?: { id: string; address: string; generation: number };
   outputs: Record<string, Json>;
 }
 
@@ -78,14 +80,60 @@ export interface GroupRecord {
   isFounded: boolean;
 }
 
+/** A replica set. While this is on record, the set is never founded anew. */
+export interface SetRecord {
+  /** `founding` and `recovering` are intents. */
+  state: 'founding' | 'recovering' | 'founded';
+  /** Grows with each recovery. */
+  generation: number;
+  /** The id of the member with which this generation began. */
+  founder: string;
+}
+
+/** A right to the keys under a prefix. */
+export interface Grant {
+  prefix: string;
+  mayWrite: boolean;
+}
+
+/** What one holder has been issued. Certificates are on record before they leave this process. */
+export interface CredentialRecord {
+  /** A server or a client is a member. A guest is a machine that runs `muster join`. */
+  kind: 'server' | 'client' | 'admin' | 'guest';
+  /** The replica set that honours it. */
+  service: string;
+  /** Who it is, for people. */
+  label: string;
+  /** Those that have yet to expire, the latest last. */
+  certificates: { serial: string; expiresMs: number }[];
+  grants?: Grant[];
+  /** These are set once the holder has the latest certificate. See `Terms`. */
+  terms?: string;
+  renewMs?: number;
+  expiresMs?: number;
+  endpoints?: string[];
+  /** A digest of the revocations that a server has been told of. */
+  revocations?: string;
+  /** An administrator's, which the ledger keeps. */
+  pair?: { cert: string; key: string };
+  /** A guest's is to be revoked. */
+  isWithdrawn?: boolean;
+}
+
 export interface Records {
   /** By name. */
   nodes: ReadonlyMap<string, NodeRecord>;
   /** By `memberKey`. */
   members: ReadonlyMap<string, MemberRecord>;
-  /** Both by service. */
+  /** These three by service. */
   once: ReadonlyMap<string, OnceRecord>;
   groups: ReadonlyMap<string, GroupRecord>;
+  sets: ReadonlyMap<string, SetRecord>;
+  /** By a member's id, or by the name in the certificate. */
+  credentials: ReadonlyMap<string, CredentialRecord>;
+  /** When each revoked certificate expires, by its serial number. */
+  revocations: ReadonlyMap<string, number>;
+  readonly authority: { cert: string; key: string } | undefined;
 }
 
 export const usesAgent = ({ isSupervised, isAttached }: MemberRecord): boolean => isSupervised || isAttached;

@@ -1,4 +1,4 @@
-import { inOrderOfNeed, isPeerGroup, type Service } from '../plan/model.ts';
+import { inOrderOfNeed, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
 import type { Departures, Leaver } from './departures.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
@@ -45,6 +45,14 @@ export function removalSteps(
       const isStuck = [step.id, stepId.reach(fate.name), stepId.agent(fate.name)].some((id) => observed.failed.has(id));
       if (!(goal.isTeardown && isStuck))
         step.holds.push(gate.leaving(service), ...(isEarly ? [gate.leavingEarly(service)] : []));
+      if (records.credentials.has(member.id)) {
+        step.holds.push(gate.revoking);
+        step.after.push(stepId.certify(memberKey(service, member.node)));
+      }
+      // In a recovery, the others' data is kept until the set has been rebuilt without it.
+      const isKept = member.seat && !fate.isLost && member.phase !== 'removing';
+      if (isReplicaSet(member.setup))
+        step.after.push(stepId.expel(service, member.node), ...(isKept ? [gate.quorum(service)] : []));
       if (isEarly) {
         if (!planned.has(service) && !fate.isLost) early.add(service);
         step.holds.push(gate.crowded(member.node));
@@ -56,7 +64,8 @@ export function removalSteps(
         // A service that stays loses one member at a time.
         if (planned.has(service)) turn = [step.id];
       }
-      if (isEarly && step.destructive && !goal.isTeardown) step.warning = outage;
+      if (isEarly && step.destructive && !goal.isTeardown)
+        step.warning = isReplicaSet(member.setup) ? undefined : outage;
       steps.push(step);
     }
   }
@@ -99,6 +108,7 @@ function relationsOf({ plan, records }: Situation): Map<string, { needs: string[
 function isAtRisk({ member, isLost, hasHeir }: Leaver, departures: Departures, planned: Service | undefined): boolean {
   const { id, service, setup, data } = member;
   const isDatastore = setup.datastore || planned?.datastore === true;
+  if (isReplicaSet(setup)) return !hasHeir && departures.standingOf(member) === 'seated';
   if (!isPeerGroup(setup)) return isDatastore;
   if (departures.hasDeparted(member)) return false;
   // Until it has joined, it can be dropped with no handover. It has data then only if it served before its group did.
@@ -117,7 +127,12 @@ function removalStep(
   const { member, isLost } = leaver;
   const { service, node, setup } = member;
   const standing = departures.standingOf(member);
-  const out = { failed: 'it was marked failed', left: 'it has left its group', seated: undefined, outside: undefined };
+  const out = {
+    failed: 'it was marked failed',
+    left: `it has left its ${member.seat ? 'cluster' : 'group'}`,
+    seated: undefined,
+    outside: undefined,
+  };
   const why = ending ?? out[standing] ?? (planned ? 'no longer placed there' : 'not in the plan');
   const words = [setup.commands.terminate && 'terminate', member.isSupervised && 'stop'].filter(Boolean).join(', ');
   const risk = {

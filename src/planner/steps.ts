@@ -1,8 +1,9 @@
 import type { PlannedStep } from '../../lib/index.js';
+import type { Margin } from '../../lib/sets.js';
 import type { MusterError } from '../base/errors.ts';
 import type { NodeSpec, Plan, Service } from '../plan/model.ts';
 import type { MemberInputs } from './inputs.ts';
-import type { Ailment, Goal, Observed } from './observed.ts';
+import type { Ailment, Goal, Observed, Recovery, Seat } from './observed.ts';
 import type { MemberRecord, NodeRecord, Records } from './records.ts';
 
 /** All that the planner decides from. */
@@ -43,6 +44,17 @@ export interface RegroupWork {
   leavers: ReadonlySet<string>;
 }
 
+/** What is done to a replica set as a whole. */
+export type SetWork = { service: Service } & (
+  | { kind: 'consult' }
+  /** With a source, it is a recovery. */
+  | { kind: 'found'; node: string; source?: Recovery['source'] }
+  | { kind: 'admit'; node: string }
+  | { kind: 'transfer'; member: MemberRecord; to: string }
+  /** It has one of the two. */
+  | { kind: 'expel'; member?: MemberRecord; stranger?: Seat }
+);
+
 export type Work =
   | { kind: 'launch'; spec: NodeSpec }
   | { kind: 'reach'; node: NodeRecord }
@@ -50,6 +62,11 @@ export type Work =
   | { kind: 'remove-agent'; node: NodeRecord }
   | MemberWork
   | RegroupWork
+  | SetWork
+  | { kind: 'dissolve'; service: string }
+  | { kind: 'certify'; service: Service; member: MemberRecord }
+  | { kind: 'certify-admin'; service: string; terms: string }
+  | { kind: 'revoke' }
   /** The members on these nodes form a cluster already. */
   | { kind: 'adopt'; service: Service; nodes: string[] }
   | { kind: 'disband'; service: string }
@@ -60,7 +77,7 @@ export type Work =
       isLost: boolean;
       isAtRisk: boolean;
       hasFailed: boolean;
-      /** It is still in its peer group. The gates hold it back until it is not. */
+      /** It is still in its peer group or replica set. The gates hold it back until it is not. */
       mustLeaveFirst: boolean;
       watchers: MemberRecord[];
     }
@@ -76,6 +93,9 @@ export interface Step extends PlannedStep {
   work: Work;
   /** A cost of the step that the user may not expect. */
   warning?: string;
+  margin?: Margin;
+  /** Why no step of the run may start. */
+  refusal?: MusterError;
   holds: string[];
   after: string[];
 }
@@ -91,6 +111,11 @@ export const gate = {
   once: (member: string) => `once:${member}`,
   leaving: (name: string) => `leaving:${name}`,
   leavingEarly: (name: string) => `leaving-early:${name}`,
+  /** The replica set cannot be used yet. */
+  quorum: (name: string) => `quorum:${name}`,
+  certifying: 'certifying',
+  /** Somebody who has a certificate is to go. */
+  revoking: 'revoking',
   /** The node cannot be worked on yet. */
   machine: (node: string) => `machine:${node}`,
   agent: (node: string) => `agent:${node}`,
@@ -113,6 +138,13 @@ export const stepId = {
   leave: (service: string) => `leave ${service}`,
   leaveEarly: (service: string) => `leave ${service} early`,
   disband: (service: string) => `disband ${service}`,
+  quorum: (service: string) => `quorum ${service}`,
+  admit: (service: string, node: string) => `join ${service}/${node}`,
+  transfer: (service: string, node: string) => `switch ${service}/${node}`,
+  expel: (service: string, node: string) => `expel ${service}/${node}`,
+  dissolve: (service: string) => `dissolve ${service}`,
+  certify: (holder: string) => `certify ${holder}`,
+  revoke: 'revoke',
   destroy: (node: string) => `destroy ${node}`,
 };
 
@@ -128,8 +160,10 @@ export function blocked(id: string, service: string, error: MusterError, after: 
   return makeStep({ id, action: 'blocked', service, detail: error.message, work, holds, after });
 }
 
-export function describeStep({ id, action, service, node, detail, destructive, tentative }: PlannedStep): PlannedStep {
-  return { id, action, ...(service && { service }), ...(node && { node }), detail, destructive, tentative };
+export function describeStep(step: Step): PlannedStep {
+  const { id, action, service, node, detail, destructive, tentative, margin } = step;
+  const place = { ...(service && { service }), ...(node && { node }) };
+  return { id, action, ...place, detail, destructive, tentative, ...(margin && { margin }) };
 }
 
 export const nameStep = ({ action, service, node }: PlannedStep): string =>

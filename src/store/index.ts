@@ -3,9 +3,7 @@ import { Unreachable } from '../base/errors.ts';
 import { accessOf, isUrl } from '../etcd/access.ts';
 import type { ClientOptions } from '../etcd/client.ts';
 import type { EtcdStore } from './etcd/store.ts';
-import type { Store } from './interface.ts';
-
-export const CLUSTER_STORE = 'the cluster store';
+import { CLUSTER_STORE, type Store } from './interface.ts';
 
 /** It is loaded only by those who use it. Nothing is dialled until it is first asked something. */
 export async function openEtcd(options: ClientOptions): Promise<EtcdStore> {

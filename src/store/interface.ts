@@ -1,3 +1,8 @@
+export type { EtcdAccess } from '../etcd/access.ts';
+export type { ClientOptions as EtcdOptions } from '../etcd/client.ts';
+
+export const CLUSTER_STORE = 'the cluster store';
+
 export interface Entry {
   key: string;
   value: string;

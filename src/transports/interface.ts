@@ -13,6 +13,8 @@ export interface Job {
  */
 export interface Transport {
   readonly isOpen: boolean;
+  /** The machine is this one. */
+  readonly isLocal: boolean;
   /** Runs a short script under `set -e`, and gives its output. Scripts run one after another. */
   script(text: string, signal?: AbortSignal): Promise<Buffer>;
   /** Runs a script alongside others. Its output is discarded. */
@@ -21,5 +23,7 @@ export interface Transport {
   upload(path: string, content: () => Readable, signal?: AbortSignal): Promise<void>;
   /** Connects to a Unix socket: directly, or else through `relay`, a command that joins it to its input and output. */
   dial(socket: string, relay: string[]): Duplex;
+  /** Runs a command, and gives its input and output. */
+  relay(command: string[]): Duplex;
   close(): Promise<void>;
 }

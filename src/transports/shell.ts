@@ -1,6 +1,6 @@
 import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import type { Duplex, Readable } from 'node:stream';
+import { Duplex, type Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
 import { MusterError } from '../base/errors.ts';
@@ -13,7 +13,8 @@ export interface Link {
   shell: ChildProcessWithoutNullStreams;
   /** Runs another command there. */
   spawn(command: string[]): ChildProcessWithoutNullStreams;
-  dial(socket: string, relay: string[]): Duplex;
+  /** Connects to a Unix socket, where the machine is this one. */
+  dial?(socket: string): Duplex;
   /** Why the shell ended, from its exit code and the last that it printed as errors. */
   diagnose(code: number | null, errors: string): Error;
 }
@@ -66,6 +67,10 @@ export class Shell implements Transport {
     return this.failure === undefined;
   }
 
+  get isLocal(): boolean {
+    return this.link.dial !== undefined;
+  }
+
   async script(text: string, signal?: AbortSignal): Promise<Buffer> {
     signal?.throwIfAborted();
     if (this.failure) throw this.failure;
@@ -106,7 +111,16 @@ export class Shell implements Transport {
 
   dial(socket: string, relay: string[]): Duplex {
     if (this.failure) throw this.failure;
-    return this.link.dial(socket, relay);
+    return this.link.dial?.(socket) ?? this.relay(relay);
+  }
+
+  relay(command: string[]): Duplex {
+    if (this.failure) throw this.failure;
+    const child = this.link.spawn(command);
+    child.stderr.resume();
+    const stream = Duplex.from({ readable: child.stdout, writable: child.stdin });
+    child.on('error', (error) => stream.destroy(error));
+    return stream.once('close', () => child.kill());
   }
 
   async close(): Promise<void> {

@@ -2,7 +2,6 @@ import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Duplex } from 'node:stream';
 import pLimit from 'p-limit';
 import { within } from '../base/within.ts';
 import type { Transport } from './interface.ts';
@@ -101,13 +100,6 @@ export class SshDialer {
     return new Shell({
       shell: ssh([...FIXED_OPTIONS, ...checks], ['-E', files.log, ...destinationOf(options)], ['sh']),
       spawn: session,
-      dial(_, relay) {
-        const child = session(relay);
-        child.stderr.resume();
-        const stream = Duplex.from({ readable: child.stdout, writable: child.stdin });
-        child.on('error', (error) => stream.destroy(error));
-        return stream.once('close', () => child.kill());
-      },
       diagnose(code, errors) {
         const log = existsSync(files.log) ? readFileSync(files.log, 'utf8') : '';
         return diagnoseSsh(options.target, code, { log, errors }, Boolean(options.pin));

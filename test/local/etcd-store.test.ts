@@ -1,7 +1,8 @@
 import { connect, createServer } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { accessOf, splitEndpoint } from '../../src/etcd/access.ts';
+import { splitEndpoint } from '../../src/base/endpoint.ts';
+import { accessOf } from '../../src/etcd/access.ts';
 import { EtcdStore } from '../../src/store/etcd/store.ts';
 import { freeAddress, makeCertificates, startEtcd } from '../support/etcd.ts';
 import { mirror, storeContract } from '../support/store-contract.ts';

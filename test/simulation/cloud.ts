@@ -1,4 +1,5 @@
 import { MusterError, Unreachable } from '../../src/base/errors.ts';
+import { Replicas } from './replicas.ts';
 
 const WARM_UP_MS = 400;
 
@@ -13,10 +14,13 @@ export class Cloud {
   log = [];
   /** Called after each entry of the log. */
   watchers = [];
+  /** Every certificate that reached a machine: `{ member, serial }`. */
+  entrusted = [];
   addresses = 0;
 
   constructor(clock) {
     this.clock = clock;
+    this.replicas = new Replicas(this);
   }
 
   note(what, node, service, more) {
@@ -81,7 +85,8 @@ export class Cloud {
     const agent = () => {
       reach();
       if (machine.agent !== 'running') throw new Unreachable('transient', 'the agent is not running');
-      const stateOf = ({ process }) => {
+      const stateOf = ({ process, isReplica, token }) => {
+        if (process && isReplica && !token) return { pid: null, isHeld: true, uptimeMs: 0, restarts: 0, crashes: 0 };
         const uptimeMs = process ? this.clock.now() - process.startedMs : 0;
         return { pid: process?.pid ?? null, uptimeMs, restarts: 0, crashes: 0 };
       };
@@ -106,6 +111,18 @@ export class Cloud {
       installAgent: () => act(() => this.peers.resume(Object.assign(machine, { agent: 'running' }))),
       attach: ({ service }, part) => act(() => agent() && this.peers.attach(machine, members.get(service), part)),
       detach: ({ service }) => act(() => agent() && this.peers.detach(members.get(service) ?? {})),
+      probe: async ({ service }) => {
+        const { token, seat, isReplica } = members.get(service);
+        return isReplica && token && !this.replicas.isUp(service, seat) ? 'it does not answer' : undefined;
+      },
+      order: ({ service }, order) => act(() => agent() && this.replicas.obey(members.get(service), order)),
+      entrust: ({ service }, credentials) =>
+        act(() => {
+          const member = agent() && members.get(service);
+          member.credentials = { ...member.credentials, ...credentials };
+          const [serial] = /serial-\d+/.exec(credentials.identity ?? credentials.store) ?? [];
+          if (serial) this.entrusted.push({ member, serial });
+        }),
       removeAgent: () => act(() => void Object.assign(machine, { agent: 'none' })),
       stage: ({ service }, files, obsolete) =>
         act(() => {
@@ -121,7 +138,7 @@ export class Cloud {
           for (const { path, content } of files) member.files.set(path, content.toString());
         }),
       run: ({ service }, program) => act(() => this.run(members.get(service), program)),
-      start: ({ id, service }, { command, env, generation }) =>
+      start: ({ id, service }, { command, driver, env, generation }) =>
         act(() => {
           agent();
           const member = members.get(service);
@@ -129,13 +146,16 @@ export class Cloud {
           if (member.process && member.version === `${id} ${generation}`) return;
           member.version = `${id} ${generation}`;
           const config = new Map(member.files);
-          member.process = {
+          const process = {
             pid: this.log.length + 2,
             startedMs: this.clock.now(),
             isBad: command === 'fail',
             env,
             config,
           };
+          this.replicas.judged('restart', member, () =>
+            Object.assign(member, { process, isReplica: driver?.name === 'etcd' }),
+          );
           this.note('start', node, service);
         }),
       stop: ({ service }) =>
@@ -143,7 +163,7 @@ export class Cloud {
           agent();
           const member = members.get(service);
           if (!member?.version) return;
-          Object.assign(member, { version: undefined, process: undefined });
+          this.replicas.judged('stop', member, () => Object.assign(member, { version: undefined, process: undefined }));
           this.note('stop', node, service);
         }),
       remove: ({ service }) => act(() => void (members.delete(service) && this.note('remove', node, service))),

@@ -2,6 +2,7 @@ import { markMemberFailed } from '../../src/engine/group-verbs.ts';
 import { resolveOnce, toAdopt, toDestroy, toRepair, toReplace, toRestart } from '../../src/engine/intents.ts';
 import { Ledger } from '../../src/engine/ledger.ts';
 import { look, operate } from '../../src/engine/operation.ts';
+import { toRecover } from '../../src/engine/set-verbs.ts';
 import { SqliteStore } from '../../src/store/sqlite.ts';
 import { SimulatedClock, seededRandom } from './clock.ts';
 import { Cloud } from './cloud.ts';
@@ -27,6 +28,7 @@ export const intents = {
   repair: () => toRepair,
   restart: (service) => (ledger) => toRestart(ledger, service),
   replace: (node) => (ledger) => toReplace(ledger, node),
+  recover: (options) => (ledger) => toRecover(ledger, { acceptDataLoss: ['consensus'], ...options }),
   destroy: () => toDestroy,
 };
 
@@ -39,7 +41,7 @@ export class Simulation {
   /** How many points of failure the last run passed: one before each effect, and one after. */
   points = 0;
 
-  /** `plant` may wrap the `store` and the `provider`, to put a bug into them. */
+  /** `plant` may wrap a `transaction`, the `provider` and a set's `admin`, to put a bug into them. */
   static async start(seed, plant = {}) {
     const simulation = new Simulation();
     const { clock, cloud } = simulation;
@@ -105,6 +107,12 @@ export class Simulation {
       return isDead ? never : result;
     };
     const provider = cloud.provider(effect);
+    const connect = async () =>
+      connectionTo(
+        this.clusterStore,
+        (act) => effect(act, 2),
+        () => isDead,
+      );
     const world = {
       clock: {
         now: () => clock.now(),
@@ -114,16 +122,13 @@ export class Simulation {
       actor: { pid, startTicks: '', scope: '', user: 'operator', host: 'laptop' },
       hasDied: (actor) => actor.pid < pid,
       provider: async () => plant.provider?.(provider, this) ?? provider,
-      clusterStore: {
-        address: 'cluster',
-        exists: () => true,
-        connect: async () =>
-          connectionTo(
-            this.clusterStore,
-            (act) => effect(act, 2),
-            () => isDead,
-          ),
+      administer: async (_, context) => {
+        const admin = cloud.replicas.admin(/^"(.*)"$/.exec(context.title)?.[1] ?? 'consensus', context, effect);
+        return plant.admin?.(admin) ?? admin;
       },
+      issuer: async () => cloud.replicas.issuer,
+      etcd: connect,
+      clusterStore: { address: 'cluster', exists: () => true, connect },
     };
     const mortal = {
       get: (key) => store.get(key),

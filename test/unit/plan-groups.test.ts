@@ -17,7 +17,7 @@ test.each([
   [['a: { watch: b }'], 'service "a" watches "b", which is not in this plan'],
   [['a: { watch: b }', 'b: { run: x }'], '"b" is not a peer group'],
   [['a: { watch: b, hooks: { joining: x } }', 'b: { hooks: {} }'], 'a watcher has no joining hook'],
-  [['a: { role: far, hooks: {} }'], 'needs the cluster store, which node "far-1" cannot reach'],
+  [['a: { role: far, hooks: {} }'], 'Add "roles: [consensus]" to a pool'],
   [['a: { driver: memcache, memory: 1GB }'], 'Did you mean "memcached"?'],
   [['a: { driver: memcached, run: x }'], 'unknown key "run"'],
   [['a: { driver: memcached, port: 65536 }'], 'must be a port, from 1 to 65535'],

@@ -7,6 +7,7 @@
 //   > edit OLD => NEW    changes the text of the plan; \n is a line end
 //   > file PATH TEXT     writes a file beside the plan
 //   > lose NODE | cut NODE | kill-agent NODE | kill SERVICE NODE | spoil SERVICE NODE
+//   > recover [NODE] | later DAYS
 //   > break NODE HOOK | mark-failed SERVICE NODE
 
 import { readdirSync, readFileSync } from 'node:fs';
@@ -14,8 +15,9 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { typed } from '../../src/base/typed.ts';
 import { table } from '../../src/cli/terminal.ts';
+import { marginText } from '../../src/cli/views.ts';
 import { refusalOf } from '../../src/planner/guards.ts';
-import { planSteps } from '../../src/planner/index.ts';
+import { previewSteps } from '../../src/planner/index.ts';
 import { intents, Simulation } from '../simulation/simulation.ts';
 import { ROOT } from '../support/folders.ts';
 import { load } from '../support/plans.ts';
@@ -32,6 +34,7 @@ function inWaves(steps) {
     step.action,
     step.node ?? '',
     step.detail + (step.destructive ? ' (!)' : ''),
+    step.margin ? marginText(step.margin) : '',
   ]);
   return [...rows, [], ...inWaves(steps.filter((step) => !wave.includes(step)))];
 }
@@ -51,7 +54,7 @@ async function play(planText, commands) {
     const intend = intents[verb](argument);
     const { situation, preview } = await simulation.look(intend);
     const goal = { ...situation.goal, ...(await intend(await simulation.ledger())).goal };
-    const steps = planSteps({ ...situation, goal });
+    const steps = previewSteps({ ...situation, goal });
     const refusal = goal.isTeardown ? undefined : refusalOf(steps, { dataLoss: new Set() });
     const notes = [...preview.warnings, ...(refusal ? [`refused: ${refusal.message}`] : [])];
     return [table(inWaves(steps)).trimEnd() || 'no steps', ...notes].join('\n');
@@ -70,6 +73,8 @@ async function play(planText, commands) {
       text = text.replace(old, () => changed);
     },
     file: (path, ...words) => Object.assign(files, { [path]: words.join(' ') }),
+    recover: (...nodes) => show('recover', { from: nodes[0] }).catch((error) => error.message),
+    later: (days) => void Object.assign(simulation.clock, { timeMs: simulation.clock.now() + days * 86_400_000 }),
     lose: (node) => cloud.lose(node),
     break: (...words) => cloud.peers.broken.add(words.join(' ')),
     'mark-failed': (service, node) => simulation.markFailed(service, node),

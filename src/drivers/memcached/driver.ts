@@ -1,9 +1,9 @@
 import { join } from 'node:path';
 import { linkedSignal } from '../../base/signals.ts';
+import { readJson, replaceFile } from '../files.ts';
 import type { Driver, DriverContext, DriverHookContext, Launch } from '../interface.ts';
 import { Client } from './client.ts';
 import { clusterSettings } from './cluster-settings.ts';
-import { readJson, replaceFile } from './files.ts';
 import type { Options } from './index.ts';
 import { ketama } from './ketama.ts';
 import { launchOf } from './launch.ts';

@@ -4,8 +4,8 @@
 import { appendFile, mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { groupBy } from '../../base/group.ts';
+import { readIfThere } from '../files.ts';
 import { type Client, isReachable, type Listed } from './client.ts';
-import { readIfThere } from './files.ts';
 import { fnv } from './ketama.ts';
 
 const KEYS_A_PART = 10_000;

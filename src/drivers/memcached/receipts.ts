@@ -1,7 +1,7 @@
 import { mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { readJson, replaceFile } from '../files.ts';
 import type { Client, Listed } from './client.ts';
-import { readJson, replaceFile } from './files.ts';
 import { partsFor } from './listing.ts';
 
 /** A key as it was here when it was offered to its owner. A later look can tell from it which side has changed. */

@@ -1,5 +1,5 @@
 import { readFile, rename, writeFile } from 'node:fs/promises';
-import { codeOf } from '../../base/errors.ts';
+import { codeOf } from '../base/errors.ts';
 
 /** Neither a reader nor a kill finds half of the text. */
 export async function replaceFile(path: string, text: string): Promise<void> {

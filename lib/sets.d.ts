@@ -1,0 +1,50 @@
+// The public types of replica sets and certificates. docs/etcd.md and docs/security.md explain them.
+
+/** What a replica set has to spare. */
+export interface Margin {
+  voters: number;
+  /** How many more voters can fail before the quorum does. Negative if it has. */
+  tolerated: number;
+  /** The voters that are up, and have all the data. */
+  copies: number;
+}
+
+/** A replica set as it reports itself. Members are named by their nodes. */
+export interface QuorumStatus {
+  healthy: boolean;
+  leader: string | null;
+  voters: string[];
+  learners: string[];
+  /** Null if no member answers. */
+  margin: Margin | null;
+  detail?: string;
+}
+
+export interface RecoverOptions {
+  /** Default `consensus`. */
+  service?: string;
+  /** The node whose member is to survive. Default: the one that has the latest data. */
+  from?: string;
+  /** In place of a survivor: a file that `snapshot` wrote. */
+  snapshot?: string;
+  /** In place of either: no data at all. */
+  empty?: boolean;
+}
+
+export interface CertificateOptions {
+  /** The folder for `ca.pem`, `cert.pem` and `key.pem`. */
+  out: string;
+  clusterKey: string;
+  groups: string[];
+  /** Default `local`. */
+  site?: string;
+  /** Its groups may be watched too. */
+  remoteSite?: string;
+}
+
+export interface IssuedCertificate {
+  name: string;
+  expires: string;
+  /** For `muster join --store`, where the files are at `out`. */
+  store: string;
+}

@@ -1,0 +1,21 @@
+/** Both in PEM. */
+export interface KeyPair {
+  cert: string;
+  key: string;
+}
+
+export interface Subject {
+  /** Its common name, which etcd takes for the user. */
+  name: string;
+  /** Makes it a server's, good for this address. */
+  address?: string;
+  expiresMs: number;
+}
+
+/** Makes certificates. It keeps nothing: the ledger has the authority, and what was issued. */
+export interface Issuer {
+  createAuthority(deployment: string): Promise<KeyPair>;
+  issue(authority: KeyPair, subject: Subject): Promise<KeyPair & { serial: string }>;
+  /** In DER, which every version of etcd reads. */
+  revocationList(authority: KeyPair, serials: string[]): Promise<Buffer>;
+}

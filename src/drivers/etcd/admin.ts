@@ -1,0 +1,123 @@
+import { endpoint } from '../../base/endpoint.ts';
+import { Unreachable } from '../../base/errors.ts';
+import { within } from '../../base/within.ts';
+import { EtcdClient, type Request } from '../../etcd/client.ts';
+import { AlarmKind, AlarmRequest_Action, type Header } from '../../etcd/etcd_pb.ts';
+import { judge, Rejection, unless } from '../../etcd/failures.ts';
+import type { Seat, SetView } from '../../planner/observed.ts';
+import type { Grant } from '../../planner/records.ts';
+import type { SetAdmin, SetContext } from '../interface.ts';
+import { type Options, peerPortOf } from './index.ts';
+import { urlOf } from './launch.ts';
+import { idOf, Members, ONCE } from './members.ts';
+import { admit, dismiss, secure } from './users.ts';
+
+const CHANGE_MS = 5000;
+const SNAPSHOT_SILENCE_MS = 30_000;
+const UPKEEP_MS = 600_000;
+
+/** What etcd says to a change that it may yet allow, or has made already. The next look at it tells which. */
+const NOT_NOW = new Map([
+  ['unhealthy cluster', 'etcd wants its voters to have been connected for 5 s'],
+  ['re-configuration failed due to not enough started members', 'too few members have started'],
+  ['can only promote a learner member which is in sync with leader', 'the learner is catching up'],
+  ['can only promote a learner member', 'it is a voter already'],
+  ['too many learner members in cluster', 'there is another learner'],
+  ['Peer URLs already exists', 'a member has that address'],
+  ['member ID already exist', 'it is a member already'],
+  ['member not found', 'it is not a member'],
+  ['not leader', 'the leader has changed'],
+  ['bad leader transferee', 'the new leader is not a voter'],
+]);
+
+export class EtcdAdmin implements SetAdmin {
+  private readonly context: SetContext<Options>;
+  private readonly members: Members;
+  private readonly any: EtcdClient;
+
+  constructor(context: SetContext<Options>) {
+    const { addresses, port, tls } = context;
+    const access = () => ({ endpoints: addresses().map((each) => endpoint(each, port)), prefix: '', tls: tls() });
+    this.context = context;
+    this.members = new Members(context);
+    this.any = new EtcdClient({ ...context, access });
+  }
+
+  view(): Promise<SetView> {
+    return this.members.view();
+  }
+
+  add(view: SetView, address: string): Promise<void> {
+    const peerUrls = [urlOf(address, peerPortOf(this.context))];
+    return this.change(view, ({ cluster }, options) => cluster.memberAdd({ peerUrls, isLearner: true }, options));
+  }
+
+  promote(view: SetView, seat: Seat): Promise<void> {
+    return this.change(view, ({ cluster }, options) => cluster.memberPromote({ id: idOf(seat) }, options));
+  }
+
+  transfer(view: SetView, to: Seat): Promise<void> {
+    return this.change(view, ({ maintenance }, options) => maintenance.moveLeader({ id: idOf(to) }, options));
+  }
+
+  remove(view: SetView, seat: Seat): Promise<void> {
+    return this.change(view, ({ cluster }, options) => cluster.memberRemove({ id: idOf(seat) }, options));
+  }
+
+  secure(admin: string): Promise<void> {
+    return secure(this.any, admin);
+  }
+
+  admit(user: string, grants: Grant[]): Promise<void> {
+    return admit(this.any, user, grants);
+  }
+
+  dismiss(user: string): Promise<void> {
+    return dismiss(this.any, user);
+  }
+
+  async *snapshot(seat: Seat): AsyncGenerator<Uint8Array> {
+    const { title, signal } = this.context;
+    const open: Request<AsyncIterable<{ blob: Uint8Array }>> = async ({ maintenance }, options) =>
+      maintenance.snapshot({}, options);
+    const parts = (await this.members.at(seat.address).call(open, { tryMs: 0, isLocal: true }))[Symbol.asyncIterator]();
+    const next = () =>
+      parts.next().catch((error) => {
+        throw new Unreachable('transient', `the snapshot of ${title} broke off: ${judge(error).reason}`);
+      });
+    for (;;) {
+      const { done, value } = await within(next(), SNAPSHOT_SILENCE_MS, title, signal);
+      if (done) return;
+      yield value.blob;
+    }
+  }
+
+  async compact(): Promise<void> {
+    const { header } = await this.any.call(({ kv }, options) => kv.range({ key: Buffer.from('health') }, options));
+    const request = { revision: (header as Header).revision, physical: true };
+    await this.any
+      .call(({ kv }, options) => kv.compact(request, options), { tryMs: UPKEEP_MS })
+      .catch(unless('mvcc: required revision has been compacted'));
+  }
+
+  async shrink(seat: Seat): Promise<void> {
+    const member = this.members.at(seat.address);
+    await member.call(({ maintenance }, options) => maintenance.defragment({}, options), { ...ONCE, tryMs: UPKEEP_MS });
+    const alarm = { action: AlarmRequest_Action.DEACTIVATE, memberId: idOf(seat), alarm: AlarmKind.NO_SPACE };
+    await this.any.call(({ maintenance }, options) => maintenance.alarm(alarm, options));
+  }
+
+  close(): void {
+    this.members.close();
+    this.any.close();
+  }
+
+  private async change(view: SetView, request: Request<unknown>): Promise<void> {
+    try {
+      await this.members.leaderIn(view).call(request, { ...ONCE, tryMs: CHANGE_MS });
+    } catch (error) {
+      const why = error instanceof Rejection && NOT_NOW.get(error.reason);
+      throw why ? new Unreachable('transient', why) : error;
+    }
+  }
+}

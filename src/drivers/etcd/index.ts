@@ -1,0 +1,48 @@
+import type * as z from 'zod/mini';
+import { filled, mapOf, optional, port, text } from '../../plan/fields.ts';
+import type { DriverDefinition } from '../interface.ts';
+
+const DEFAULT_PORT = 2379;
+
+const serviceKeys = {
+  peer_port: optional(port, 'Where the members reach each other. Default: the port after the one for clients.'),
+  bin_dir: optional(filled, 'The folder that holds etcd. Default: found on the PATH.'),
+  settings: optional(mapOf(text), "Further flags of etcd's, without their dashes."),
+};
+
+export type Options = z.output<z.ZodMiniObject<typeof serviceKeys>>;
+
+export const peerPortOf = ({ port, options }: { port: number; options: Options }): number =>
+  options.peer_port ?? port + 1;
+
+const REFUSED_SETTINGS: [pattern: RegExp, why: string][] = [
+  [
+    /^(name|initial-(cluster.*|advertise-peer-urls)|force-new-cluster|discovery.*|proxy.*)$/,
+    'Muster forms the cluster',
+  ],
+  [/^(listen-(client|peer)|advertise-client)-urls$/, 'use the keys "port" and "peer_port"'],
+  [/^(data-dir|wal-dir)$/, "the data is kept in the member's folder"],
+  [/(cert-file|key-file|ca-file|crl-file|cert-auth|auto-tls|allowed-cn|allowed-hostname)$/, 'Muster sets up TLS'],
+  [/^(enable-v2|enable-grpc-gateway)$/, 'that interface does not check whose certificate it is given'],
+  [/^config-file$/, 'etcd would ignore all its flags'],
+];
+
+export const etcd: DriverDefinition<typeof serviceKeys> = {
+  name: 'etcd',
+  // It waits for its clients' watches to end, for up to 9 s, and is safe to kill.
+  defaults: { port: DEFAULT_PORT, stopTimeoutMs: 2000 },
+  serviceKeys,
+  fixed: { port: DEFAULT_PORT, peer_port: null },
+  ports: (service) => [service.port, peerPortOf(service)],
+  check({ settings = {} }, fault) {
+    for (const name of Object.keys(settings)) {
+      const refusal = REFUSED_SETTINGS.find(([pattern]) => pattern.test(name))?.[1];
+      if (refusal) fault(['settings', name], `"${name}" cannot be set: ${refusal}`);
+      else if (!/^[a-z][a-z\d-]+$/.test(name)) {
+        fault(['settings', name], `"${name}" must be a flag without its dashes, such as quota-backend-bytes`);
+      }
+    }
+  },
+  create: async (context) => new (await import('./driver.ts')).EtcdDriver(context),
+  administer: async (context) => new (await import('./admin.ts')).EtcdAdmin(context),
+};

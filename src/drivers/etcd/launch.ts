@@ -1,0 +1,68 @@
+import { X509Certificate } from 'node:crypto';
+import { lookup } from 'node:dns/promises';
+import { readFile } from 'node:fs/promises';
+import { endpoint } from '../../base/endpoint.ts';
+import { CREDENTIALS } from '../../host/interface.ts';
+import type { DriverContext, Launch } from '../interface.ts';
+import { type Options, peerPortOf } from './index.ts';
+
+export type Context = DriverContext<Options>;
+export type Flags = Record<string, string | boolean>;
+
+const DEFAULTS: Flags = {
+  // A member that comes back from a partition then does not unseat the leader.
+  'pre-vote': true,
+  'auto-compaction-retention': '1h',
+  logger: 'zap',
+};
+
+export const urlOf = (address: string, port: number): string => `https://${endpoint(address, port)}`;
+
+export const toArguments = (flags: Flags): string[] =>
+  Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
+
+/** How a member introduces itself to a cluster. Without peers, it is to be a cluster by itself. */
+export function firstFlags(context: Context, token: string, peers?: { name: string; url: string }[]): Flags {
+  const { node, address } = context.self;
+  const url = urlOf(address, peerPortOf(context));
+  const members = [...(peers ?? []).filter((peer) => peer.url !== url), { name: node, url }];
+  return {
+    name: node,
+    'initial-advertise-peer-urls': url,
+    'initial-cluster': members.map((member) => `${member.name}=${member.url}`).join(','),
+    'initial-cluster-token': token,
+  };
+}
+
+export async function launchOf(context: Context, program: string, own: Flags): Promise<Launch> {
+  const { self, port, options, data, privateFolder } = context;
+  const at = (name: string) => `${privateFolder}/${name}`;
+  // etcd binds only to a number.
+  const { address: ip } = await lookup(self.address);
+  const tls = (side: string): Flags => ({
+    // It reads these anew at each handshake, so a renewal or a revocation needs no restart.
+    [`${side}cert-file`]: at(CREDENTIALS.identity),
+    [`${side}key-file`]: at(CREDENTIALS.identity),
+    [`${side || 'client-'}crl-file`]: at(CREDENTIALS.revocations),
+    [`${side}trusted-ca-file`]: at(CREDENTIALS.authority),
+    [`${side}client-cert-auth`]: true,
+  });
+  const flags = {
+    ...DEFAULTS,
+    ...options.settings,
+    ...own,
+    'data-dir': data,
+    'listen-client-urls': urlOf(ip, port),
+    'listen-peer-urls': urlOf(ip, peerPortOf(context)),
+    'advertise-client-urls': urlOf(self.address, port),
+    ...tls(''),
+    ...tls('peer-'),
+    // Peers have no access control, so no client's certificate may pass for a peer's.
+    'peer-cert-allowed-cn': new X509Certificate(await readFile(at(CREDENTIALS.identity))).subject.replace(/^CN=/, ''),
+    'enable-grpc-gateway': false,
+  };
+  // A peer may call from another of its addresses. The flag's name differs between versions, and an
+  // unknown variable is only warned of.
+  const env = { ETCD_EXPERIMENTAL_PEER_SKIP_CLIENT_SAN_VERIFICATION: 'true' };
+  return { argv: [program, ...toArguments(flags)], env };
+}

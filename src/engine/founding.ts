@@ -1,0 +1,77 @@
+// Beginning a generation of a replica set: its first, or one after a recovery.
+
+import { readRoster } from '../membership/feed.ts';
+import { keys, UnreadableGroup } from '../membership/records.ts';
+import { CONSENSUS } from '../plan/model.ts';
+import { adminOf } from '../planner/credentials.ts';
+import type { Seat } from '../planner/observed.ts';
+import { replicasOf } from '../planner/seats.ts';
+import { nodeOf, type StepContext } from './context.ts';
+import { admit } from './credentials.ts';
+import { membersOf, prefixOf } from './groups.ts';
+import { awaitReady } from './readiness.ts';
+import { activeOn, awaitServer, halt, order, type WorkOf } from './set-steps.ts';
+import { steer, unlessQuorum } from './steering.ts';
+
+const ORDERS = { survivor: 'revive', snapshot: 'restore', nothing: 'found' } as const;
+
+export async function found(context: StepContext, { service, node, source }: WorkOf<'found'>): Promise<void> {
+  const { ledger, journal, stores, observer, snapshot, signal } = context;
+  const { name } = service;
+  const member = activeOn(context, name, node);
+  const { id } = member.record;
+  const set = { generation: ledger.sets.get(name)?.generation ?? 1, founder: id };
+  await journal.commit(journal.set('sets', name, { ...set, state: source ? 'recovering' : 'founding' }));
+  if (source) {
+    await stores.close();
+    await Promise.all(replicasOf(ledger, name).map((other) => other.id !== id && halt(context, other)));
+  }
+  if (source === 'snapshot' && snapshot) {
+    context.progress('sending the snapshot');
+    await (await member.host()).sendSnapshot(member.record, snapshot, signal);
+  }
+  await order(context, member.record, { kind: ORDERS[source ?? 'nothing'], token: `${id}-${set.generation}` });
+  await awaitServer(member);
+  let seat: Seat | undefined;
+  await steer(context, service, (sight) => {
+    seat = sight.view.seats.find((each) => each.id === sight.view.leader);
+    return unlessQuorum(name, sight, 'failed');
+  });
+  await (await stores.admin(name)).secure(adminOf(name));
+  if (name === CONSENSUS && source) await restoreAccess(context, source === 'survivor');
+  const { address = '' } = nodeOf(context, node);
+  const seated = { id: (seat as Seat).id, address, generation: set.generation };
+  await member.save({ seat: seated }, journal.set('sets', name, { ...set, state: 'founded' }));
+  observer.observed.ailments.delete(member.key);
+  if (name === CONSENSUS) await observer.lookAtGroups();
+  if (service.commands.ready) await awaitReady(member);
+}
+
+/**
+ * No agent can see the rebuilt store yet: each trusts only servers of the generation in its credentials.
+ * So this is the moment to take out what it must not act on.
+ */
+async function restoreAccess(context: StepContext, isLatest: boolean): Promise<void> {
+  const { ledger, journal } = context;
+  for (const [name, { kind, grants, isWithdrawn }] of ledger.credentials) {
+    if (kind === 'guest' && grants && !isWithdrawn) await admit(context, name, grants);
+  }
+  if (isLatest) return;
+  const store = await context.stores.clusterStore();
+  for (const group of ledger.groups.keys()) {
+    const prefix = prefixOf(ledger, group);
+    const enlisted = membersOf(ledger, group).filter(({ data }) => data === 'group');
+    const roster = await readRoster(store, prefix).catch((error) => {
+      if (!(error instanceof UnreadableGroup)) throw error;
+    });
+    const ids = (members: { id: string }[]) =>
+      members
+        .map(({ id }) => id)
+        .sort()
+        .join();
+    if (roster?.state === 'stable' && ids(roster.seats) === ids(enlisted)) continue;
+    // The ledger knows better, and its members are adopted. Those who have departed stay on record.
+    await store.transact({ writes: [keys.live, keys.histories].map((part) => ({ deletePrefix: prefix + part })) });
+    if (enlisted.length === 0) await journal.commit(journal.set('groups', group, { isFounded: false }));
+  }
+}

@@ -1,0 +1,78 @@
+// What replica sets and certificates add to `status`.
+
+import type { ServiceStatus } from '../../lib/index.js';
+import { isReplicaSet } from '../plan/model.ts';
+import { isDue } from '../planner/credentials.ts';
+import { marginOf, noQuorum, voicesOf } from '../planner/margins.ts';
+import type { MemberRecord } from '../planner/records.ts';
+import { hasQuorum, seatOf, setStandingOf, strangersIn } from '../planner/seats.ts';
+import type { Situation } from '../planner/steps.ts';
+import type { Condition } from './group-status.ts';
+
+const MOST_WARNINGS = 10;
+
+const ALARMS: Record<string, (service: string) => string> = {
+  NOSPACE: (service) => `it is full, and takes no writes until "muster compact ${service}"`,
+};
+
+export function quorumStatus({ plan, records, observed }: Situation, service: string): Pick<ServiceStatus, 'quorum'> {
+  const set = records.sets.get(service);
+  const isPlanned = plan.services.some((each) => each.name === service && isReplicaSet(each) && each.nodes.length > 0);
+  if (!set && !isPlanned) return {};
+  const { view, error } = observed.sets.get(service) ?? {};
+  if (!view || set?.state !== 'founded') {
+    const unfinished = set?.state === 'recovering' ? 'its recovery is unfinished' : 'it has yet to be founded';
+    const detail = set?.state === 'founded' ? error?.message : unfinished;
+    return { quorum: { healthy: false, leader: null, voters: [], learners: [], margin: null, detail } };
+  }
+  const byId = voicesOf(records, service, view);
+  const voices = [...byId.values()].sort((a, b) => a.node.localeCompare(b.node, 'en', { numeric: true }));
+  const named = (some: typeof voices) => some.map(({ node }) => node);
+  const [voters, learners] = [
+    named(voices.filter(({ isVoter }) => isVoter)),
+    named(voices.filter(({ isVoter }) => !isVoter)),
+  ];
+  const down = named(voices.filter(({ isUp }) => !isUp));
+  const strangers = strangersIn(records, view, service).map(({ id }) => byId.get(id)?.node);
+  const faults = [
+    hasQuorum(view) ? down.length > 0 && `down: ${down.join(', ')}` : noQuorum(service, voices, 'failed').message,
+    strangers.length > 0 && `on no node of this deployment: ${strangers.join(', ')}`,
+    ...new Set(view.alarms.map((alarm) => ALARMS[alarm]?.(service) ?? `alarm: ${alarm}`)),
+  ].filter(Boolean);
+  const leader = byId.get(view.leader ?? '')?.node ?? null;
+  const healthy = faults.length + learners.length === 0;
+  return {
+    quorum: { healthy, leader, voters, learners, margin: marginOf(voices), detail: faults.join('; ') || undefined },
+  };
+}
+
+/** A member's condition, given what it is apart from its replica set. */
+export function replicaCondition(
+  { records, observed }: Situation,
+  member: MemberRecord | undefined,
+  alone: Condition,
+): Condition {
+  if (!member || !isReplicaSet(member.setup)) return alone;
+  const view = observed.sets.get(member.service)?.view;
+  const standing = setStandingOf(records, records.sets.get(member.service), view, member);
+  if (standing === 'left') return ['down', 'it is no longer a member'];
+  if (alone[0] !== 'ready') return alone;
+  if (standing === 'outside') return ['pending', 'it has yet to join'];
+  const seat = view && seatOf(records, view, member);
+  if (seat?.isVoter === false) return ['pending', 'it is a learner'];
+  return seat?.isUp && hasQuorum(view) ? alone : ['down', 'it is not in touch with a quorum'];
+}
+
+export function certificateWarnings({ records, observed: { nowMs } }: Situation): string[] {
+  const due = [...records.credentials.values()].filter((record) => isDue(record, nowMs) && !record.isWithdrawn);
+  const warnings = due
+    .sort((a, b) => (a.expiresMs ?? 0) - (b.expiresMs ?? 0))
+    .slice(0, MOST_WARNINGS)
+    .map(({ kind, label, expiresMs = 0 }) => {
+      const when = `${expiresMs > nowMs ? 'expires' : 'expired'} at ${new Date(expiresMs).toISOString()}`;
+      return `the certificate of ${label} ${when}. "muster ${kind === 'guest' ? 'certificate' : 'apply'}" renews it.`;
+    });
+  return due.length > warnings.length
+    ? [...warnings, `so it is with ${due.length - warnings.length} more certificates`]
+    : warnings;
+}

@@ -1,0 +1,119 @@
+// The steps of replica sets, apart from founding. Each derives what is left to do from the live set.
+
+import { MusterError, messageOf } from '../base/errors.ts';
+import type { Order } from '../drivers/interface.ts';
+import { CONSENSUS } from '../plan/model.ts';
+import { objectionToRemoving, recoveryHint, type Voice } from '../planner/margins.ts';
+import { agentOf, type Seat } from '../planner/observed.ts';
+import { type MemberRecord, memberKey, type SetRecord } from '../planner/records.ts';
+import type { SetWork } from '../planner/steps.ts';
+import { hostOf, nodeOf, type StepContext } from './context.ts';
+import { ActiveMember } from './member.ts';
+import { awaitReady } from './readiness.ts';
+import { handOver, type Sight, steer, unlessQuorum } from './steering.ts';
+
+export type WorkOf<Kind> = Extract<SetWork, { kind: Kind }>;
+
+export function activeOn(context: StepContext, service: string, node: string): ActiveMember {
+  const record = context.ledger.members.get(memberKey(service, node));
+  if (!record) throw new Error(`${service} has no member on ${node}`);
+  return new ActiveMember(context, record);
+}
+
+export async function order(context: StepContext, member: MemberRecord, what: Order): Promise<void> {
+  const { timeoutMs, stopTimeoutMs } = member.setup;
+  await (await hostOf(context, member.node)).order(member, what, timeoutMs + stopTimeoutMs, context.signal);
+}
+
+/** The user's own test has to wait until the member is a full one, as it may ask for what a learner cannot give. */
+export const awaitServer = ({ context, record }: ActiveMember): Promise<void> =>
+  awaitReady(new ActiveMember(context, { ...record, setup: { ...record.setup, commands: {} } }));
+
+/** A server that is out of its set takes requests that it can never answer, so it is stopped without delay. */
+export async function halt(context: StepContext, member: MemberRecord): Promise<void> {
+  if (agentOf(context.observer.observed.nodes.get(member.node))) await order(context, member, { kind: 'halt' });
+}
+
+export async function consult(context: StepContext, { service }: WorkOf<'consult'>): Promise<void> {
+  await steer(context, service, (sight) => unlessQuorum(service.name, sight, 'failed')).catch((error) => {
+    if (!(error instanceof MusterError) || error.hint || context.signal.aborted) throw error;
+    throw new MusterError(error.code, error.message, recoveryHint(service.name));
+  });
+  if (service.name === CONSENSUS) await context.observer.lookAtGroups();
+}
+
+export async function admit(context: StepContext, { service, node }: WorkOf<'admit'>): Promise<void> {
+  const { name } = service;
+  const member = activeOn(context, name, node);
+  const { address = '' } = nodeOf(context, node);
+  let found: { seat: Seat; peers: Seat[] } | undefined;
+  context.progress('adding a learner');
+  await steer(context, service, (sight) => {
+    const { view, admin } = sight;
+    const seat = sight.seatOf(member.record);
+    found = seat && { seat, peers: view.seats };
+    if (!seat && member.record.seat) return removedMeanwhile(name);
+    return (
+      unlessQuorum(name, sight) ?? (seat ? undefined : (unlessAllUp(name, sight) ?? (() => admin.add(view, address))))
+    );
+  });
+  const { seat, peers } = found as NonNullable<typeof found>;
+  const { generation } = context.ledger.sets.get(name) as SetRecord;
+  // Before its server starts and gives the seat a name, after which nothing else would tie the two together.
+  await member.save({ seat: { id: seat.id, address, generation } });
+  const named = peers.map(({ id, name, url }) => ({ name: name || id, url }));
+  await order(context, member.record, { kind: 'join', token: `${member.record.id}-${generation}`, peers: named });
+  await awaitServer(member);
+  context.progress('promoting');
+  await steer(context, service, (sight) => {
+    const latest = sight.seatOf(member.record);
+    if (!latest) return removedMeanwhile(name);
+    if (!latest.isUp) return new MusterError('failed', `${node} does not answer as a member of "${name}"`);
+    return unlessQuorum(name, sight) ?? (latest.isVoter ? undefined : () => sight.admin.promote(sight.view, latest));
+  });
+  if (service.commands.ready) await awaitReady(member);
+}
+
+const removedMeanwhile = (service: string) =>
+  new MusterError(
+    'failed',
+    `it was removed from "${service}" while it joined`,
+    'Apply again to put a new member there.',
+  );
+
+/** A newcomer beside a dead voter would raise the quorum, and not the number who can be part of it. */
+function unlessAllUp(service: string, { voices }: Sight): MusterError | undefined {
+  const down = [...voices.values()].flatMap(({ node, isVoter, isUp }) => (isVoter && !isUp ? node : []));
+  if (down.length === 0) return undefined;
+  const message = `"${service}" takes no new member while these voters are down: ${down.join(', ')}`;
+  return new MusterError('refused', message, 'First repair them, or take them out of the plan.');
+}
+
+export function transfer(context: StepContext, { service, member, to }: WorkOf<'transfer'>): Promise<void> {
+  return steer(context, service, (sight) => {
+    const seat = sight.seatOf(member);
+    return unlessQuorum(service.name, sight) ?? (seat && handOver(sight, seat, [to, ...service.nodes]));
+  });
+}
+
+export async function expel(context: StepContext, { service, member, stranger }: WorkOf<'expel'>): Promise<void> {
+  const { name } = service;
+  await steer(context, service, (sight) => {
+    const { view, voices, admin } = sight;
+    const seat = member ? sight.seatOf(member) : view.seats.find(({ id }) => id === stranger?.id);
+    const objection = unlessQuorum(name, sight);
+    if (objection || !seat) return objection;
+    const remove = async () => {
+      await admin.remove(view, seat);
+      // Its own step stops it for good, and fails if that cannot be done.
+      if (member) await halt(context, member).catch((error) => context.progress(messageOf(error)));
+    };
+    const leaver = voices.get(seat.id) as Voice;
+    return objectionToRemoving(name, [...voices.values()], leaver) ?? handOver(sight, seat, service.nodes) ?? remove;
+  });
+}
+
+export async function dissolve({ journal, observer }: StepContext, service: string): Promise<void> {
+  await journal.commit(journal.set('sets', service, undefined));
+  observer.observed.sets.delete(service);
+}

@@ -1,0 +1,100 @@
+// Changing a replica set: look at it, judge the step by what is seen, try one change, and look again.
+
+import { formatDuration } from '../base/clock.ts';
+import { isTransient, MusterError, messageOf, Unreachable } from '../base/errors.ts';
+import { retry } from '../base/retry.ts';
+import type { SetAdmin } from '../drivers/interface.ts';
+import type { Service } from '../plan/model.ts';
+import { noQuorum, objectionToRestarting, type Voice, voicesOf } from '../planner/margins.ts';
+import type { Seat, SetView } from '../planner/observed.ts';
+import type { MemberRecord } from '../planner/records.ts';
+import { hasQuorum, replicasOf, seatOf } from '../planner/seats.ts';
+import type { StepContext } from './context.ts';
+
+/** An objection may be to an election, or to a member that is just coming back. It stands once it has lasted this long. */
+const OBJECTION_MS = 6000;
+const LONGEST_PAUSE_MS = 100;
+const MOST_CHANGES = 20;
+
+export interface Sight {
+  view: SetView;
+  /** By seat id. */
+  voices: Map<string, Voice>;
+  admin: SetAdmin;
+  seatOf(member: MemberRecord): Seat | undefined;
+}
+
+/** What to try next, why nothing may be tried, or undefined once the aim is seen to be reached. */
+export type Decide = (sight: Sight) => (() => Promise<void>) | MusterError | undefined;
+
+export type Steered = Pick<StepContext, 'world' | 'ledger' | 'stores' | 'observer' | 'signal' | 'progress'>;
+
+/** A change whose outcome is unknown is never repeated blindly, as the next look shows whether it was made. */
+export async function steer(
+  context: Steered,
+  { name, timeoutMs }: Pick<Service, 'name' | 'timeoutMs'>,
+  decide: Decide,
+) {
+  const { world, ledger, stores, observer, signal, progress } = context;
+  const { clock } = world;
+  const admin = await stores.admin(name);
+  let objectedMs: number | undefined;
+  const next = async () => {
+    const lookedMs = clock.now();
+    const { view, error } = await observer.lookAtSet(name);
+    const voices = view && voicesOf(ledger, name, view);
+    const decision =
+      view && voices ? decide({ view, voices, admin, seatOf: (member) => seatOf(ledger, view, member) }) : error;
+    objectedMs = decision instanceof MusterError ? (objectedMs ?? lookedMs) : undefined;
+    if (!(decision instanceof MusterError)) return decision;
+    const isFinal = clock.now() - (objectedMs ?? 0) > OBJECTION_MS || (decision === error && !isTransient(error));
+    throw isFinal
+      ? new MusterError(decision.code, decision.message, decision.hint)
+      : new Unreachable('transient', decision.message);
+  };
+  const attempt = async () => {
+    for (let changes = 0; changes < MOST_CHANGES; changes++) {
+      const change = await next();
+      if (!change) return;
+      await change();
+    }
+    throw new Unreachable('transient', 'its changes do not last');
+  };
+  const onRetry = (error: unknown) => progress(`waiting: ${messageOf(error)}`);
+  const patience = { timeoutMs: timeoutMs + OBJECTION_MS, longestPauseMs: LONGEST_PAUSE_MS };
+  await retry(attempt, { clock, signal, ...patience, when: isTransient, onRetry }).catch((error) => {
+    if (!isTransient(error)) throw error;
+    throw new MusterError('failed', `no progress in ${formatDuration(patience.timeoutMs)}: ${messageOf(error)}`);
+  });
+}
+
+export const unlessQuorum = (service: string, { view, voices }: Sight, code: 'refused' | 'failed' = 'refused') =>
+  hasQuorum(view) ? undefined : noQuorum(service, [...voices.values()], code);
+
+/** Hands the lead over, if this seat has it and another voter can take it. One that stays is preferred. */
+export function handOver(sight: Sight, from: Seat, preferred: (string | undefined)[] = []): ReturnType<Decide> {
+  const { view, voices, admin } = sight;
+  const heirs = view.seats.filter((seat) => seat !== from && seat.isVoter && seat.isUp);
+  const heir = preferred.flatMap((node) => heirs.filter(({ id }) => voices.get(id)?.node === node))[0] ?? heirs[0];
+  return view.leader === from.id && heir ? () => admin.transfer(view, heir) : undefined;
+}
+
+/** Returns once the member may be out of service for a moment, and does not lead. */
+export async function makeWay(context: Steered, service: Pick<Service, 'name' | 'timeoutMs'>, member: MemberRecord) {
+  const { ledger, observer } = context;
+  const isFounded = ledger.sets.get(service.name)?.state === 'founded';
+  // A set that does not answer has nothing to lose by it.
+  if (!member.seat || !isFounded || !(await observer.lookAtSet(service.name)).view) return;
+  // Members restart in order, so the first has had its turn, and the lead need not move again.
+  const inOrder = replicasOf(ledger, service.name).map(({ node }) => node);
+  await steer(context, service, (sight) => {
+    const seat = sight.seatOf(member);
+    if (!seat?.isUp) return undefined;
+    const objection = objectionToRestarting(
+      service.name,
+      [...sight.voices.values()],
+      sight.voices.get(seat.id) as Voice,
+    );
+    return objection ?? handOver(sight, seat, inOrder);
+  });
+}

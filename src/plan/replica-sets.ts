@@ -1,0 +1,40 @@
+// What can be checked of services with drivers once all of them are known.
+
+import type { Checker } from './checker.ts';
+import { isReplicaSet, type Service } from './model.ts';
+import { driverNamed } from './peering.ts';
+
+/** Each write goes to every voter, so more of them only slow it down. */
+const MOST_VOTERS = 9;
+
+export function checkVoters(checker: Checker, services: Service[]): void {
+  for (const { name, nodes } of services.filter(isReplicaSet)) {
+    const [path, { length }] = [['services', name], nodes];
+    if (length > MOST_VOTERS) {
+      checker.keyFault(
+        path,
+        `"${name}" has ${length} voters, which is past the limit of ${MOST_VOTERS}`,
+        'Use 3 or 5.',
+      );
+    } else if (length > 0 && length % 2 === 0) {
+      const message = `"${name}" has an even number of voters: ${length} tolerate no more failures than ${length - 1}`;
+      checker.problems.warn(checker.document.keyAt(path), message);
+    }
+  }
+}
+
+export function checkPorts(checker: Checker, services: Service[]): void {
+  const users = new Map<string, string>();
+  for (const { name, nodes, driver } of services) {
+    const ports = driver ? (driverNamed(driver.name)?.ports?.(driver) ?? [driver.port]) : [];
+    const places = nodes.flatMap((node) => ports.map((port) => `port ${port} of ${node}`));
+    for (const place of places) {
+      const other = users.get(place);
+      users.set(place, name);
+      if (other === undefined) continue;
+      const by = other === name ? 'twice' : `as "${other}" does`;
+      checker.fault(['services', name, 'port'], `"${name}" listens on ${place}, ${by}`, 'Give it another port.');
+      break;
+    }
+  }
+}

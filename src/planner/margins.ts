@@ -1,0 +1,115 @@
+// What each step leaves of a replica set. The preview and the check just before a step use the same rules.
+
+import type { Margin } from '../../lib/sets.js';
+import { MusterError } from '../base/errors.ts';
+import type { Seat } from './observed.ts';
+import { memberKey, type Records } from './records.ts';
+import { labelOf, seatOf } from './seats.ts';
+import type { Situation, Step } from './steps.ts';
+
+export type Voice = Pick<Seat, 'isVoter' | 'isUp'> & { node: string };
+
+export function marginOf(seats: Pick<Seat, 'isVoter' | 'isUp'>[]): Margin {
+  const voters = seats.filter(({ isVoter }) => isVoter);
+  const copies = voters.filter(({ isUp }) => isUp).length;
+  return { voters: voters.length, tolerated: copies - Math.floor(voters.length / 2) - 1, copies };
+}
+
+const downIn = (voices: Voice[]) => voices.flatMap(({ node, isVoter, isUp }) => (isVoter && !isUp ? node : []));
+
+export const recoveryHint = (service: string): string =>
+  `Bring its members back: "muster repair" starts those on machines that answer.
+If they are lost for good: muster recover ${service} --accept-data-loss=${service}`;
+
+export function noQuorum(service: string, voices: Voice[], code: 'refused' | 'failed'): MusterError {
+  const down = downIn(voices);
+  const why =
+    down.length > 0
+      ? `of its ${marginOf(voices).voters} voters, these are down: ${down.join(', ')}`
+      : 'it has no leader';
+  return new MusterError(code, `"${service}" has no quorum: ${why}`, recoveryHint(service));
+}
+
+function wouldLoseQuorum(doing: string, service: string, voices: Voice[]): MusterError {
+  const message = `${doing} would cost "${service}" its quorum, as these voters are down: ${downIn(voices).join(', ')}`;
+  return new MusterError('refused', message, 'First repair them, or take them out of the plan.');
+}
+
+export function objectionToRemoving(service: string, voices: Voice[], leaver: Voice): MusterError | undefined {
+  if (marginOf(voices).tolerated < 0) return noQuorum(service, voices, 'refused');
+  const { voters, tolerated } = marginOf(voices.filter((voice) => voice !== leaver));
+  if (voters > 0) return tolerated < 0 ? wouldLoseQuorum(`removing ${leaver.node}`, service, voices) : undefined;
+  const hint = 'First give it a member on another node, which then takes over.';
+  return new MusterError('refused', `${leaver.node} has the last copy of the data of "${service}"`, hint);
+}
+
+const withDown = (voices: Voice[], down: Voice) =>
+  voices.map((each) => (each === down ? { ...each, isUp: false } : each));
+
+/** A set of one or two has no voter to spare, and could never be restarted if that were held against it. */
+export function objectionToRestarting(service: string, voices: Voice[], member: Voice): MusterError | undefined {
+  const isLost = marginOf(voices).tolerated >= 0 && marginOf(withDown(voices, member)).tolerated < 0;
+  return isLost && downIn(voices).length > 0
+    ? wouldLoseQuorum(`restarting ${member.node}`, service, voices)
+    : undefined;
+}
+
+export const isRestarting = ({ work }: Pick<Step, 'work'>): boolean =>
+  work.kind === 'member' && work.actions.some((action) => action === 'boot' || action === 'start');
+
+/** Each seat as a voice, by its id. */
+export function voicesOf(records: Records, service: string, view: Parameters<typeof labelOf>[1]): Map<string, Voice> {
+  return new Map(view.seats.map((seat) => [seat.id, { ...seat, node: labelOf(records, view, service, seat) }]));
+}
+
+/** Follows one set through its steps. */
+class Projection {
+  private readonly situation: Situation;
+  private readonly service: string;
+  private voices: Map<string, Voice> | undefined;
+
+  constructor(situation: Situation, service: string) {
+    const view = situation.observed.sets.get(service)?.view;
+    this.situation = situation;
+    this.service = service;
+    this.voices = view ? voicesOf(situation.records, service, view) : undefined;
+    if (!situation.records.sets.has(service)) this.voices = new Map();
+  }
+
+  after(step: Step): Step {
+    const { work, node = '' } = step;
+    if (work.kind === 'found')
+      this.voices = new Map([[this.seatOn(node) ?? node, { node, isVoter: true, isUp: true }]]);
+    const { voices, service } = this;
+    if (!voices || (voices.size === 0 && work.kind !== 'remove')) return step;
+    const id = work.kind === 'expel' && work.stranger ? work.stranger.id : this.seatOn(node);
+    const [before, voice] = [[...voices.values()], voices.get(id ?? '')];
+    if (work.kind === 'admit') voices.set(voice ? (id as string) : node, { node, isVoter: true, isUp: true });
+    if (id && (work.kind === 'expel' || work.kind === 'remove')) voices.delete(id);
+    if (voice && id && work.kind === 'member' && work.actions.includes('ready')) {
+      if (this.situation.observed.nodes.get(node)?.state === 'up') voices.set(id, { ...voice, isUp: true });
+      if (voice.isUp && isRestarting(step)) {
+        const margin = marginOf(withDown(before, voice));
+        const warning =
+          margin.tolerated < 0 ? `${service} has no voter to spare, and pauses while one restarts` : undefined;
+        return { ...step, margin, warning, refusal: objectionToRestarting(service, before, voice) };
+      }
+    }
+    const refusal = voice && work.kind === 'expel' ? objectionToRemoving(service, before, voice) : step.refusal;
+    return { ...step, margin: marginOf([...voices.values()]), refusal };
+  }
+
+  private seatOn(node: string): string | undefined {
+    const { records, observed } = this.situation;
+    const [member, view] = [records.members.get(memberKey(this.service, node)), observed.sets.get(this.service)?.view];
+    return member && view && seatOf(records, view, member)?.id;
+  }
+}
+
+/** Gives the steps of replica sets, which are in running order, their margins, and a refusal where one is too small. */
+export function withMargins(situation: Situation, steps: Step[]): Step[] {
+  const founded = steps.flatMap(({ work }) => (work.kind === 'found' ? work.service.name : []));
+  const sets = [...situation.records.sets.keys(), ...founded];
+  const projections = new Map(sets.map((service) => [service, new Projection(situation, service)]));
+  return steps.map((step) => projections.get(step.service ?? '')?.after(step) ?? step);
+}

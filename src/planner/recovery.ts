@@ -1,0 +1,78 @@
+// Rebuilding a replica set that has lost its quorum: from which member, and how much else is done along with it.
+
+import { MusterError } from '../base/errors.ts';
+import { unknownName } from '../base/suggest.ts';
+import type { Recovery } from './observed.ts';
+import type { MemberRecord, SetRecord } from './records.ts';
+import { replicasOf, seatOf } from './seats.ts';
+import type { Situation, Step } from './steps.ts';
+
+/** A set's record as it is or, in a recovery, as it is about to be. Throws if there is no telling whom to rebuild from. */
+export function setOf(situation: Situation, service: string): SetRecord | undefined {
+  const [record, { recovery }] = [situation.records.sets.get(service), situation.goal];
+  if (!record || recovery?.service !== service || recovery.generation === record.generation) return record;
+  return {
+    generation: recovery.generation,
+    state: 'recovering',
+    founder: founderFor(situation, recovery, record)?.id ?? '',
+  };
+}
+
+/** Undefined if it has to be a new member. */
+function founderFor(
+  situation: Situation,
+  { service, source, node }: Recovery,
+  record: SetRecord,
+): MemberRecord | undefined {
+  const { plan, records, observed } = situation;
+  const reachable = replicasOf(records, service).filter(
+    (member) => member.isSupervised && member.phase !== 'removing' && observed.nodes.get(member.node)?.state === 'up',
+  );
+  if (source !== 'survivor') {
+    const planned = plan.services.find(({ name }) => name === service)?.nodes;
+    return reachable.find((member) => planned?.includes(member.node)) ?? reachable[0];
+  }
+  const view = observed.sets.get(service)?.view;
+  const seat = (member: MemberRecord) => view && seatOf(records, view, member);
+  // What is left over from before an earlier recovery has none of the writes since.
+  const latest = Math.max(...replicasOf(records, service).map((member) => member.seat?.generation ?? 0));
+  const survivors = reachable.filter((member) => member.seat?.generation === latest && seat(member)?.isVoter !== false);
+  const nodes = survivors.map((member) => member.node);
+  const begun = record.state === 'recovering' ? record.founder : undefined;
+  const named = survivors.find((member) => (node === undefined ? member.id === begun : member.node === node));
+  if (named) return named;
+  if (node !== undefined)
+    throw unknownName(`"${service}" has no voter that can be reached on`, node, nodes, 'Survivors');
+  if (survivors.length === 0) {
+    throw new MusterError(
+      'failed',
+      `no voter of "${service}" is on a machine that answers`,
+      'Use --snapshot FILE, or --empty.',
+    );
+  }
+  const position = (member: MemberRecord) => seat(member)?.position ?? -1;
+  if (survivors.length > 1 && survivors.some((member) => position(member) < 0)) {
+    const message = `not all survivors of "${service}" answer, so there is no telling which has the latest data`;
+    throw new MusterError('refused', message, `Choose with --from: ${nodes.join(', ')}`);
+  }
+  return survivors.sort((a, b) => position(b) - position(a))[0];
+}
+
+/**
+ * A recovery is no time to wait for dead machines, or to decide about other services' data. Those steps are
+ * left for a later run, and with them all that waits for them.
+ */
+export function withoutDeadEnds(steps: Step[], { service, accepted }: Recovery): Step[] {
+  const isDeadEnd = ({ work, service: own, tentative, destructive }: Step) =>
+    work.kind === 'reach' ||
+    (!accepted.includes(own ?? '') &&
+      own !== service &&
+      (destructive || (work.kind === 'remove' && work.isAtRisk) || (work.kind === 'blocked' && !tentative)));
+  let [kept, dropped] = [steps.filter((step) => !isDeadEnd(step)), steps.filter(isDeadEnd)];
+  while (dropped.length > 0) {
+    const held = new Set(dropped.flatMap(({ holds }) => holds));
+    const isStuck = ({ after }: Step) => after.some((name) => held.has(name));
+    [kept, dropped] = [kept.filter((step) => !isStuck(step)), kept.filter(isStuck)];
+  }
+  return kept;
+}
