@@ -27,7 +27,7 @@ export function removalSteps(
     // What has left the plan goes before what it needs, even when that has to go early.
     const followsNeeds = !planned.has(service) && needs.some((need) => early.has(need));
     const afterEarly = dependants.map(gate.leavingEarly);
-    const afterAll = [gate.service(service), ...dependants.flatMap((name) => [gate.service(name), gate.leaving(name)])];
+    const afterAll = lastGates(service, dependants);
     const stays = (node: string) => records.members.has(memberKey(service, node)) && !fates.get(node)?.ending;
     const isMissed = planned.has(service) || dependants.some((name) => planned.has(name));
     const leavers = departures.of(service);
@@ -72,6 +72,12 @@ export function removalSteps(
   return steps;
 }
 
+/** What a leaver waits for, unless it has to go early. */
+export const lastGates = (service: string, dependants: string[]): string[] => [
+  gate.service(service),
+  ...dependants.flatMap((name) => [gate.service(name), gate.leaving(name)]),
+];
+
 /**
  * The watchers of a group that have nothing to do but catch up. Their steps wait for the group's successors,
  * which an early leaver has to make room for, so its removal waits for them itself.
@@ -86,7 +92,7 @@ function watchersBehind({ records, observed }: Situation, group: string, memberS
 }
 
 /** Who needs whom, by the plan and by what members were set up with, each service after those that it needs. */
-function relationsOf({ plan, records }: Situation): Map<string, { needs: string[]; dependants: string[] }> {
+export function relationsOf({ plan, records }: Situation): Map<string, { needs: string[]; dependants: string[] }> {
   const all = new Map(plan.services.map(({ name, needs }) => [name, new Set(needs)]));
   for (const { service, setup } of records.members.values()) {
     const needs = all.get(service) ?? new Set();

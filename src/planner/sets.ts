@@ -8,6 +8,7 @@ import type { Fate } from './nodes.ts';
 import type { Seat, SetView } from './observed.ts';
 import { type MemberRecord, memberKey, type SetRecord } from './records.ts';
 import { setOf } from './recovery.ts';
+import { lastGates, relationsOf } from './removals.ts';
 import { hasQuorum, labelOf, seatOf, strangersIn } from './seats.ts';
 import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
@@ -224,10 +225,9 @@ export class SetPlanner {
     return [...ids, ...[...nodes].flatMap((node) => [gate.agent(node), stepId.certify(memberKey(name, node))])];
   }
 
-  /** A voter stays until the set is as planned without it, and those who use the set know of the others. */
+  /** A voter stays until the set is as planned without it, and those who use the set know of the others or have gone. */
   private lettingGo(): string[] {
-    const dependants = this.situation.plan.services.filter(({ needs }) => needs.includes(this.name));
-    return [this.service, ...dependants].map(({ name }) => gate.service(name));
+    return lastGates(this.name, relationsOf(this.situation).get(this.name)?.dependants ?? []);
   }
 
   private onNode(node: string): string[] {
