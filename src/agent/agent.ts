@@ -1,4 +1,4 @@
-import { explain, messageOf } from '../base/errors.ts';
+import { messageOf } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
 import type { Order } from '../drivers/interface.ts';
@@ -30,7 +30,7 @@ export class Agent {
     this.version = version;
     // All are known before any starts, as starting one saves them all.
     const { members, peers } = loadState();
-    for (const [service, stored] of members) this.add(service, stored);
+    for (const [service, stored] of members) this.members.set(service, this.supervisorOf(service, stored));
     for (const [service, stored] of peers) this.parts.set(service, { stored });
   }
 
@@ -105,9 +105,7 @@ export class Agent {
   private async order(service: string, order: Order): Promise<null> {
     const driver = await this.members.get(service)?.driver();
     if (!driver?.obey && order.kind !== 'halt') throw new Error(`${service} has no server here`);
-    await driver?.obey?.(order).catch((error) => {
-      throw new Error(explain(error));
-    });
+    await driver?.obey?.(order);
     return null;
   }
 
@@ -116,9 +114,11 @@ export class Agent {
     if (assignment && this.parts.get(service)?.stored.isFenced) throw new Error(`${service} was marked failed here`);
     const current = this.members.get(service);
     if (current?.state.pid && current.stored.assignment.version === assignment?.version) return null;
+    const next = assignment && this.supervisorOf(service, { assignment, restarts: 0 });
+    await (await next?.driver())?.vet?.();
     await current?.stop(stopTimeoutMs);
-    this.members.delete(service);
-    const next = assignment && this.add(service, { assignment, restarts: 0 });
+    if (next) this.members.set(service, next);
+    else this.members.delete(service);
     log(`${service}: ${next ? 'assigned' : 'stopped'}`);
     next?.start();
     this.save();
@@ -170,14 +170,12 @@ export class Agent {
     );
   }
 
-  private add(service: string, stored: Stored): Supervisor {
-    const supervisor = new Supervisor(
+  private supervisorOf(service: string, stored: Stored): Supervisor {
+    return new Supervisor(
       stored,
       () => this.save(),
       (message) => log(`${service}: ${message}`),
     );
-    this.members.set(service, supervisor);
-    return supervisor;
   }
 
   private save(): void {

@@ -48,12 +48,16 @@ type DriverHooks = {
 export type Order =
   | { kind: 'halt' }
   | { kind: 'join'; token: string; peers: Pick<Seat, 'name' | 'url'>[] }
-  /** A set by itself: with no data, with its own, or with the snapshot that it was sent. */
-  | { kind: 'found' | 'revive' | 'restore'; token: string };
+  /** Alone, for long enough to take in its own log. Nobody may join it until it has been rebuilt. */
+  | { kind: 'revive'; token: string }
+  /** A new set by itself: with no data, with its own, or with the snapshot that it was sent. */
+  | { kind: 'found' | 'rebuild' | 'restore'; token: string };
 
 /** What one member of a datastore needs done. It runs in the agent, and is made anew whenever that starts. */
 export interface Driver extends DriverHooks {
   oneAtATime?: boolean;
+  /** Throws if the server could not start with these settings. The one that runs is stopped only after this. */
+  vet?(): Promise<void>;
   /** Asked before each start of the server. Undefined holds it back, until a hook or an order calls `server.restart`. */
   launch(): Promise<Launch | undefined>;
   /** Throws, with the reason, unless the running server can serve. */

@@ -13,7 +13,7 @@ import { awaitReady } from './readiness.ts';
 import { activeOn, awaitServer, halt, order, type WorkOf } from './set-steps.ts';
 import { steer, unlessQuorum } from './steering.ts';
 
-const ORDERS = { survivor: 'revive', snapshot: 'restore', nothing: 'found' } as const;
+const ORDERS = { survivor: ['revive', 'rebuild'], snapshot: ['restore'], nothing: ['found'] } as const;
 
 export async function found(context: StepContext, { service, node, source }: WorkOf<'found'>): Promise<void> {
   const { ledger, journal, stores, observer, snapshot, signal } = context;
@@ -30,8 +30,10 @@ export async function found(context: StepContext, { service, node, source }: Wor
     context.progress('sending the snapshot');
     await (await member.host()).sendSnapshot(member.record, snapshot, signal);
   }
-  await order(context, member.record, { kind: ORDERS[source ?? 'nothing'], token: `${id}-${set.generation}` });
-  await awaitServer(member);
+  for (const kind of ORDERS[source ?? 'nothing']) {
+    await order(context, member.record, { kind, token: `${id}-${set.generation}-${kind}` });
+    await awaitServer(member);
+  }
   let seat: Seat | undefined;
   await steer(context, service, (sight) => {
     seat = sight.view.seats.find((each) => each.id === sight.view.leader);

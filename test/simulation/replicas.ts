@@ -68,7 +68,8 @@ export class Replicas {
     if (kind === 'join') member.seat = earlier.seats.find((seat) => seat.address === address && !seat.name);
     else {
       member.seat = { id: kind === 'revive' ? member.seat.id : `s${++this.ids}`, address, isVoter: true };
-      this.clusters.set(service, { seats: [member.seat], users: new Set(kind === 'revive' ? earlier.users : []) });
+      const users = new Set(kind === 'revive' || kind === 'rebuild' ? earlier.users : []);
+      this.clusters.set(service, { seats: [member.seat], users });
     }
     member.seat.name = node;
     member.token = token;

@@ -11,9 +11,7 @@ import { readJson } from '../files.ts';
 import type { Driver, Launch, Order } from '../interface.ts';
 import { findProgram } from '../server-program.ts';
 import { type Context, type Flags, firstFlags, launchOf, toArguments, urlOf } from './launch.ts';
-
-/** A watcher that has seen a later revision than a snapshot's must not take the next ones for old news. */
-const REVISION_BUMP: Flags = { 'bump-revision': '1000000000', 'mark-compacted': true };
+import { findUnpacker, unpack } from './unpack.ts';
 
 /** What the member has been told to be. It is part of the agent's stored state. Without one, it stays stopped. */
 interface Ticket {
@@ -35,9 +33,16 @@ export class EtcdDriver implements Driver {
     this.state = `${context.data}/member`;
   }
 
+  /** etcd reads all its flags before it prints its version. */
+  async vet(): Promise<void> {
+    const { options, env } = this.context;
+    const words = [...toArguments(options.settings ?? {}), '--version'];
+    await promisify(execFile)(this.program(), words, { env }).catch((error) => {
+      throw new Error(`etcd will not start: ${error.stderr?.split('\n')[0] || messageOf(error)}`);
+    });
+  }
+
   async launch(): Promise<Launch | undefined> {
-    // First, so that a missing program shows before the cluster has heard of this member.
-    const program = findProgram(this.context, ['etcd'], 'etcd-server');
     const ticket = await this.ticket();
     if (!ticket) return undefined;
     if (ticket.hasServed && !existsSync(`${this.state}/wal`)) {
@@ -45,7 +50,7 @@ export class EtcdDriver implements Driver {
       const hint = `"muster replace ${this.context.self.node}" puts a new member in its place.`;
       throw new MusterError('failed', `its data is gone from ${this.context.data}`, hint);
     }
-    return launchOf(this.context, program, ticket.flags);
+    return launchOf(this.context, this.program(), ticket.flags);
   }
 
   /** etcd answers clients only once it has been in touch with a quorum. After that it answers without one. */
@@ -66,10 +71,8 @@ export class EtcdDriver implements Driver {
       throw new Error(signal.aborted ? 'etcd does not answer, and may be waiting for a quorum' : messageOf(error));
     });
     response.resume();
-    if (!ticket || ticket.hasServed || (await this.ticket())?.token !== ticket.token) return;
-    // Forced again at a later start, it would drop the members that have joined since.
-    const { 'force-new-cluster': _, ...flags } = ticket.flags;
-    this.keep({ ...ticket, flags, hasServed: true });
+    if (ticket && !ticket.hasServed && (await this.ticket())?.token === ticket.token)
+      this.keep({ ...ticket, hasServed: true });
   }
 
   async obey(order: Order): Promise<void> {
@@ -79,36 +82,42 @@ export class EtcdDriver implements Driver {
     // A newcomer that has yet to get in is told again, as the members may be others by now.
     if (earlier?.token === token && (earlier.hasServed || order.kind !== 'join')) return;
     const flags = firstFlags(this.context, token, order.kind === 'join' ? order.peers : undefined);
-    const restored = order.kind === 'restore' ? await this.restore(flags) : undefined;
+    const unpacked = await this.prepare(order.kind, flags);
     await this.halt();
     if (order.kind === 'join') flags['initial-cluster-state'] = 'existing';
-    else if (order.kind === 'revive') {
-      if (!existsSync(`${this.state}/wal`)) throw new Error(`there is no data in ${this.context.data} to recover from`);
-      flags['force-new-cluster'] = true;
-    } else if (existsSync(this.state)) await rename(this.state, `${this.state}.set-aside.${Date.now()}`);
-    if (restored) await rename(restored, this.state);
+    else if (order.kind === 'revive') flags['force-new-cluster'] = true;
+    else if (existsSync(this.state)) await rename(this.state, `${this.state}.set-aside.${Date.now()}`);
+    if (unpacked) await rename(unpacked, this.state);
     this.keep({ token, flags, hasServed: false });
     await this.context.server.restart();
   }
 
-  /** Asked to stop, etcd would first keep its clients waiting for a second. */
-  private async halt(): Promise<void> {
-    this.keep(null);
-    await this.context.server.restart(0);
+  /** All that may fail, while the data is still as it was. Gives the folder that is to take its place, if any. */
+  private async prepare(kind: Order['kind'], flags: Flags): Promise<string | undefined> {
+    const { data, privateFolder } = this.context;
+    if (kind === 'revive') {
+      if (!existsSync(`${this.state}/wal`)) throw new Error(`there is no data in ${data} to recover from`);
+      findUnpacker(this.context);
+    } else if (kind === 'rebuild') {
+      // A forced start drops the end of the log, also where the database has it already. Newcomers who replayed
+      // that log would differ from the survivor for ever. So the new cluster begins with the database alone.
+      await this.halt({ isGentle: true });
+      return unpack(this.context, `${this.state}/snap/db`, { ...flags, 'skip-hash-check': true });
+    } else if (kind === 'restore') {
+      const snapshot = `${privateFolder}/${SNAPSHOT}`;
+      return unpack(this.context, snapshot, flags).finally(() => rm(snapshot, { force: true }));
+    }
+    return undefined;
   }
 
-  /** Unpacks the snapshot beside the data, which is untouched if that fails. */
-  private async restore(flags: Flags): Promise<string> {
-    const { data, privateFolder, env } = this.context;
-    const program = findProgram(this.context, ['etcdutl', 'etcdctl'], 'etcd-client');
-    const run = (...words: string[]) =>
-      promisify(execFile)(program, ['snapshot', 'restore', ...words], { env: { ...env, ETCDCTL_API: '3' } });
-    const [folder, snapshot] = [`${data}/restoring`, `${privateFolder}/${SNAPSHOT}`];
-    const canBump = (await run('--help')).stdout.includes('--bump-revision');
-    await rm(folder, { recursive: true, force: true });
-    await run(snapshot, ...toArguments({ ...flags, ...(canBump && REVISION_BUMP), 'data-dir': folder }));
-    await rm(snapshot);
-    return `${folder}/member`;
+  /** Asked to stop, etcd writes its database out, but first keeps its clients waiting for a second. */
+  private async halt({ isGentle = false } = {}): Promise<void> {
+    this.keep(null);
+    await this.context.server.restart(isGentle ? undefined : 0);
+  }
+
+  private program(): string {
+    return findProgram(this.context, ['etcd'], 'etcd-server');
   }
 
   private ticket(): Promise<Ticket | null | undefined> {
