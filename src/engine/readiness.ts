@@ -32,7 +32,7 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
     if (process && process.crashes >= MOST_CRASHES)
       throw new Crashing(`its process keeps ending: it ${process.lastExit}`);
     if (record.isSupervised && !process?.pid && !process?.isHeld)
-      throw new Waiting(`its process ${process?.lastExit ?? 'is not running'}`);
+      throw new Waiting(`its process ${process ? (process.lastExit ?? 'is starting') : 'is not running'}`);
     return process;
   };
   const attempt = async (remainingMs: number) => {

@@ -4,6 +4,7 @@ import { MusterError } from '../base/errors.ts';
 import { isReplicaSet, type Service } from '../plan/model.ts';
 import { adminOf } from './credentials.ts';
 import type { Departures, Leaver } from './departures.ts';
+import { recoveryHint } from './margins.ts';
 import type { Fate } from './nodes.ts';
 import type { Seat, SetView } from './observed.ts';
 import { type MemberRecord, memberKey, type SetRecord } from './records.ts';
@@ -96,7 +97,8 @@ export class SetPlanner {
     const { name, service, view, situation } = this;
     if (hasQuorum(view)) return;
     const detail = situation.observed.sets.get(name)?.error?.message ?? 'it has no quorum';
-    const fields = { action: 'reach', service: name, detail, after: this.mending() };
+    const warning = `"${name}" has no quorum. ${recoveryHint(name)}`;
+    const fields = { action: 'reach', service: name, detail, warning, after: this.mending() };
     this.add(this.asQuorum(makeStep({ id: stepId.quorum(name), ...fields, work: { kind: 'consult', service } })));
   }
 

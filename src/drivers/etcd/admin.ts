@@ -103,8 +103,12 @@ export class EtcdAdmin implements SetAdmin {
   async shrink(seat: Seat): Promise<void> {
     const member = this.members.at(seat.address);
     await member.call(({ maintenance }, options) => maintenance.defragment({}, options), { ...ONCE, tryMs: UPKEEP_MS });
-    const alarm = { action: AlarmRequest_Action.DEACTIVATE, memberId: idOf(seat), alarm: AlarmKind.NO_SPACE };
-    await this.any.call(({ maintenance }, options) => maintenance.alarm(alarm, options));
+    // An alarm outlives the member that raised it. One that is still full raises its own again.
+    const { alarms } = await this.any.call(({ maintenance }, options) => maintenance.alarm({}, options));
+    for (const { memberId, alarm } of alarms.filter((each) => each.alarm === AlarmKind.NO_SPACE)) {
+      const request = { action: AlarmRequest_Action.DEACTIVATE, memberId, alarm };
+      await this.any.call(({ maintenance }, options) => maintenance.alarm(request, options));
+    }
   }
 
   close(): void {
