@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { awaiting, jsonLines, localPlan, noting, project } from '../support/project.ts';
+import { awaiting, localPlan, noting, project } from '../support/project.ts';
 
 const waitingIn = (program) =>
   project(
@@ -50,19 +50,6 @@ test.each([
   await shop.exits(1, 'resolve', 'web', flag);
 });
 
-/** Runs a verb, and kills it as it prints its nth event. False if it ended before that. */
-async function killAtEvent(shop, count, ...words) {
-  const running = shop.start(...words, '--yes', '--json');
-  running.onOutput = () => {
-    if (running.stdout.split('\n').length <= count) return;
-    running.onOutput = undefined;
-    running.signal('SIGKILL');
-  };
-  const { code, stdout } = await running.ended;
-  expect([null, 0], stdout).toContain(code);
-  return code === null && jsonLines(stdout).at(-1).type !== 'done';
-}
-
 test('after kill -9 at any event of apply, repair or destroy, a second run leaks nothing and launches nothing twice', async () => {
   const service = {
     role: 'app',
@@ -79,18 +66,19 @@ test('after kill -9 at any event of apply, repair or destroy, a second run leaks
     expect(shop.takeLog().sort()).toEqual(['run db app-1', 'run web app-1']);
   };
   let count = 0;
+  const isNth = (_, index) => index + 1 === count;
   for (let wasKilled = true; wasKilled; ) {
     count++;
-    wasKilled = await killAtEvent(shop, count, 'apply');
+    wasKilled = await shop.killAt(isNth, 'apply');
     await shop.apply();
     await expectOneOfEach();
 
     shop.loseMachine('app-1');
-    wasKilled = (await killAtEvent(shop, count, 'repair')) || wasKilled;
+    wasKilled = (await shop.killAt(isNth, 'repair')) || wasKilled;
     await shop.ok('repair', '--yes');
     await expectOneOfEach();
 
-    wasKilled = (await killAtEvent(shop, count, 'destroy')) || wasKilled;
+    wasKilled = (await shop.killAt(isNth, 'destroy')) || wasKilled;
     await shop.ok('destroy', '--yes');
     await expect.poll(shop.processes).toEqual([]);
     const { machines } = await shop.json('history');

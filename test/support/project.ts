@@ -90,6 +90,18 @@ export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {
     },
     ok: (...words) => self.exits(0, ...words),
     apply: (...words) => self.ok('apply', '--yes', ...words),
+    /** Runs a verb, and kills it as it prints the first event that `isDue`. False if it ended before that. */
+    async killAt(isDue, ...words) {
+      const running = self.start(...words, '--yes', '--json');
+      running.onOutput = () => {
+        if (!jsonLines(running.stdout.slice(0, running.stdout.lastIndexOf('\n') + 1)).some(isDue)) return;
+        running.onOutput = undefined;
+        running.signal('SIGKILL');
+      };
+      const { code, stdout } = await running.ended;
+      expect([null, 0], stdout).toContain(code);
+      return code === null && jsonLines(stdout).at(-1).type !== 'done';
+    },
     json: async (...words) => JSON.parse((await self.run(...words, '--json')).stdout),
     members: async (service) => (await self.json('status')).services.find(({ name }) => name === service).members,
     processes: () => processesIn(root),

@@ -1,0 +1,123 @@
+import { X509Certificate } from 'node:crypto';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { localConsensus, PORT } from '../support/consensus.ts';
+import { makeCertificates } from '../support/etcd.ts';
+import { etcdClient } from '../support/etcd-client.ts';
+
+const QUICK = '--command-timeout=1s';
+const groupOn = (role) => ({ role, hooks: { stable: 'true' } });
+const poolsOf = (counts) =>
+  Object.fromEntries(Object.entries(counts).map(([name, count]) => [name, { provider: 'local', count }]));
+
+function fileOn(shop, node, service, name) {
+  const folder = join(shop.state, 'shop/nodes', node);
+  const found = readdirSync(folder, { recursive: true }).filter((path) => path.endsWith(name));
+  return join(
+    folder,
+    found.find((path) => path.includes(service)),
+  );
+}
+
+/** A client with the credentials that a node's agent has. */
+function asMember(shop, node, service) {
+  const { tls, endpoints } = JSON.parse(readFileSync(fileOn(shop, node, service, 'store.json'), 'utf8'));
+  return etcdClient({ tls, endpoints, parent: shop.root });
+}
+
+async function expectDenied(client, ...words) {
+  expect(await client.try(...words)).toMatchObject({ code: 1, stderr: expect.stringContaining('permission denied') });
+}
+
+test("a node is denied another service's keys, a watcher may only read, and neither may change the cluster", async () => {
+  const proxy = { ...groupOn('edge'), watch: 'ring' };
+  const shop = localConsensus({}, { ring: groupOn('left'), other: groupOn('right'), proxy });
+  await shop.move('a', { pools: poolsOf({ left: 1, right: 1, edge: 1 }) });
+  const keys = await (await shop.admin()).keys('');
+  const [own, others] = ['ring', 'other'].map((group) => keys.find((key) => key.endsWith(`/${group}/live/change`)));
+  const [member, watcher] = [asMember(shop, 'left-1', 'ring'), asMember(shop, 'edge-1', 'proxy')];
+  for (const client of [member, watcher]) {
+    expect(await client.keys(own)).toEqual([own]);
+    await expectDenied(client, 'get', others);
+    await expectDenied(client, 'get', '--prefix', '');
+    await expectDenied(client, 'del', others);
+    await expectDenied(client, 'user', 'list');
+    await expectDenied(client, 'member', 'add', 'intruder', '--peer-urls=https://127.255.0.1:1');
+  }
+  await expectDenied(watcher, 'del', own);
+  expect(statSync(fileOn(shop, 'left-1', 'ring', 'store.json')).mode & 0o077).toBe(0);
+
+  // Peers have no access control, so they talk to nobody but each other.
+  const [{ address }, tls] = [await shop.memberOn('a'), ['cacert', 'cert', 'key']];
+  const asPeer = ({ folder }) =>
+    shop.spawn(
+      'curl',
+      '-fsS',
+      ...tls.flatMap((name) => [`--${name}`, join(folder, name)]),
+      `https://${address}:2480/members`,
+    ).ended;
+  expect((await asPeer(member)).stderr).toMatch(/alert|reset/i);
+});
+
+test("a removed node's certificates open no connection, and those of the others still do", async () => {
+  const shop = localConsensus({}, { ring: groupOn('app') });
+  await shop.move('abc');
+  const { address } = await shop.memberOn('a');
+  const [stayer, leaver] = ['a', 'c'].map((node) => asMember(shop, node, 'ring').at([`${address}:${PORT}`]));
+  const identity = readFileSync(fileOn(shop, 'c', 'consensus', 'identity.pem'), 'utf8');
+  shop.write({ 'identity.pem': identity });
+  const curl = ['curl', '-fsS', '--http1.1', '--cacert', join(leaver.folder, 'cacert'), '--cert', 'identity.pem'];
+  const asPeer = async () => (await shop.spawn(...curl, `https://${address}:2480/version`).ended).code;
+  const connects = async (client) => (await client.try('member', 'list', QUICK)).code === 0;
+  expect([await connects(leaver), await asPeer()]).toEqual([true, 0]);
+  const users = async () => (await (await shop.admin()).ctl('user', 'list')).split('\n');
+  const before = await users();
+
+  await shop.move('ab');
+  expect([await connects(stayer), await connects(leaver), (await asPeer()) === 0]).toEqual([true, false, false]);
+  expect(await users()).toHaveLength(before.length - 1);
+});
+
+test('a machine that joins by itself gets a certificate for its group, and for no other, until that is revoked', async () => {
+  const shop = localConsensus();
+  shop.write({ 'ring/ring.ts': 'export default {};', 'other/other.ts': 'export default {};' });
+  await shop.move('a');
+  const where = ['--cluster-key', 'farm'];
+  const { store } = await shop.json('certificate', 'barn', ...where, '--group', 'ring', '--out', 'my certs');
+  const joinAs = (group, at = store) =>
+    shop.start('join', '--store', at, ...where, '--plugins', group, '--id', 'barn', '--address', '10.0.0.1');
+  const daemon = joinAs('ring');
+  const members = () => shop.run('members', 'ring', '--store', store, ...where);
+  await expect.poll(async () => (await members()).stdout).toMatch(/barn.*stable/s);
+  expect(await joinAs('other').ended).toMatchObject({ code: 1, stderr: expect.stringContaining('permission denied') });
+
+  const foreign = makeCertificates();
+  const wrong = store.replace(/&cert=.*/, `&cert=${foreign.client}&key=${foreign.key}`);
+  expect((await joinAs('ring', wrong).ended).stderr).toContain('wrong certificate for the cluster store');
+
+  expect(await shop.exits(1, 'certificate', 'bran', '--revoke')).toContain('barn');
+  await shop.ok('certificate', 'barn', '--revoke');
+  expect(await members()).toMatchObject({ code: 1, stderr: expect.stringContaining('revoked') });
+  // Its connection is still open, and asking to leave takes a write.
+  process.kill(daemon.pid, 'SIGQUIT');
+  await expect.poll(() => daemon.stdout + daemon.stderr).toMatch(/revoked|permission denied/);
+});
+
+test('status warns of certificates that are due, and apply renews them without a restart, also once they have expired', async () => {
+  const shop = localConsensus({}, { ring: { ...groupOn('app'), run: 'sleep 1000' } });
+  await shop.move('abc');
+  const pids = async () => (await shop.json('status')).services.flatMap(({ members }) => members.map(({ pid }) => pid));
+  const before = await pids();
+  await shop.move('abc', { certificate_lifetime: '10s' });
+  const warnings = async () => (await shop.json('status')).warnings.join('\n');
+  await expect.poll(warnings).toMatch(/the certificate of ring on a expire[sd] at .*"muster apply" renews it/);
+  await expect.poll(async () => (await shop.quorum()).detail).toContain('wrong certificate for the cluster store');
+
+  await shop.move('abcde');
+  await shop.expectVoters(...'abcde');
+  expect(await warnings()).toBe('');
+  expect(await pids()).toEqual(expect.arrayContaining(before));
+  const { validTo } = new X509Certificate(readFileSync(fileOn(shop, 'b', 'consensus', 'identity.pem')));
+  expect(Date.parse(validTo) - Date.now()).toBeGreaterThan(364 * 86_400_000);
+});
