@@ -1,5 +1,6 @@
 import { parseArgs } from 'node:util';
 import { boot } from './boot/index.ts';
+import { consensus } from './consensus.ts';
 import { form } from './groups/form.ts';
 import { grow } from './groups/grow.ts';
 import { idle } from './groups/idle.ts';
@@ -15,6 +16,7 @@ const BENCHMARKS = {
   grow,
   form,
   idle,
+  consensus,
   'boot-12': boot({ tierSizes: [4, 4, 4], rounds: 7 }),
   'boot-100': boot({ tierSizes: [34, 33, 33], rounds: 3 }),
   // The key exchange that pyinfra ends up with, for everyone.
