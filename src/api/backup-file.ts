@@ -5,7 +5,7 @@
 import { createCipheriv, createDecipheriv, createHash, randomBytes, scryptSync } from 'node:crypto';
 import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs';
 import { MusterError, messageOf } from '../base/errors.ts';
-import { replaceFile } from '../base/replace-file.ts';
+import { replaceFile } from '../base/write-whole.ts';
 import type { Contents } from '../engine/transfer.ts';
 import { unreadable } from '../plan/read.ts';
 

@@ -2,7 +2,7 @@ import { mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { CertificateOptions, IssuedCertificate } from '../../lib/sets.js';
 import { MusterError, messageOf } from '../base/errors.ts';
-import { replaceFile } from '../base/replace-file.ts';
+import { replaceFile } from '../base/write-whole.ts';
 import { certifyGuest, type GuestFiles } from '../engine/guests.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import type { World } from '../engine/world.ts';

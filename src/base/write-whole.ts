@@ -1,12 +1,45 @@
-import { closeSync, fsyncSync, mkdirSync, openSync, renameSync, writeFileSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { randomUUID } from 'node:crypto';
+import * as fs from 'node:fs';
+import { basename, dirname, join } from 'node:path';
 
-/** Replaces a file whole or not at all, even if the power fails. It is private unless `mode` says otherwise. */
+type Likeness = Pick<fs.Stats, 'mode'> & Partial<Pick<fs.Stats, 'uid' | 'gid'>>;
+
+/**
+ * Writes a file whole or not at all, even if the power fails. It writes through a link, and touches no other
+ * file in the folder. The file is private, unless it is to be `like` another.
+ */
+export function replaceFile(given: string, content: string | Uint8Array, like?: Likeness): void {
+  const path = fs.existsSync(given) ? fs.realpathSync(given) : given;
+  const draft = join(dirname(path), `.${basename(path).slice(0, 32)}.${randomUUID()}`);
+  const flushed = (file: number, prepare = () => {}) => {
+    try {
+      prepare();
+      fs.fsyncSync(file);
+    } finally {
+      fs.closeSync(file);
+    }
+  };
+  const file = fs.openSync(draft, 'wx', 0o600);
+  try {
+    flushed(file, () => {
+      fs.writeFileSync(file, content);
+      if (!like) return;
+      try {
+        fs.fchownSync(file, process.getuid?.() === 0 ? (like.uid ?? -1) : -1, like.gid ?? -1);
+      } catch {
+        // The user is not of its group.
+      }
+      fs.fchmodSync(file, like.mode);
+    });
+    fs.renameSync(draft, path);
+  } finally {
+    fs.rmSync(draft, { force: true });
+  }
+  flushed(fs.openSync(dirname(path), 'r'));
+}
+
+/** The same, for Muster's own files, whose folders are made as they are needed. */
 export function writeWhole(path: string, content: string | Uint8Array, mode = 0o600): void {
-  mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(`${path}.new`, content, { mode, flush: true });
-  renameSync(`${path}.new`, path);
-  const folder = openSync(dirname(path), 'r');
-  fsyncSync(folder);
-  closeSync(folder);
+  fs.mkdirSync(dirname(path), { recursive: true });
+  replaceFile(path, content, { mode });
 }

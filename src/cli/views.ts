@@ -108,7 +108,10 @@ export function valueText(key: string, value: Json): string {
 
 export function outputsText(outputs: Record<string, Record<string, Json>>): string {
   const rows = Object.entries(outputs).flatMap(([service, values]) =>
-    Object.entries(values).map(([key, value]) => [`${service}.${plain(key)}`, plain(valueText(key, value))]),
+    Object.entries(values).map(([key, value]) => {
+      const [first = '', ...more] = valueText(key, value).trimEnd().split('\n');
+      return [`${service}.${plain(key)}`, plain(first) + (more.length > 0 ? ` … (${more.length + 1} lines)` : '')];
+    }),
   );
   return table(rows);
 }
