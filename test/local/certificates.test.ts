@@ -20,10 +20,18 @@ function fileOn(shop, node, service, name) {
   );
 }
 
+const accessOf = (shop, node, service) => JSON.parse(readFileSync(fileOn(shop, node, service, 'store.json'), 'utf8'));
+const identityOn = (shop, node) => readFileSync(fileOn(shop, node, 'consensus', 'identity.pem'), 'utf8');
+
 /** A client with the credentials that a node's agent has. */
-function asMember(shop, node, service) {
-  const { tls, endpoints } = JSON.parse(readFileSync(fileOn(shop, node, service, 'store.json'), 'utf8'));
-  return etcdClient({ tls, endpoints, parent: shop.root });
+const asMember = (shop, node, service) => etcdClient({ ...accessOf(shop, node, service), parent: shop.root });
+
+/** Whether the server on `a` answers this certificate and key at its peers' port. */
+async function passesForPeer(shop, identity) {
+  const url = `https://${(await shop.memberOn('a')).address}:${PORT + 1}/version`;
+  shop.write({ 'identity.pem': identity });
+  const tls = ['--cacert', fileOn(shop, 'a', 'consensus', 'ca.pem'), '--cert', 'identity.pem'];
+  return (await shop.spawn('curl', '-f', '--http1.1', ...tls, url).ended).code === 0;
 }
 
 async function expectDenied(client, ...words) {
@@ -49,15 +57,9 @@ test("a node is denied another service's keys, a watcher may only read, and neit
   expect(statSync(fileOn(shop, 'left-1', 'ring', 'store.json')).mode & 0o077).toBe(0);
 
   // Peers have no access control, so they talk to nobody but each other.
-  const [{ address }, tls] = [await shop.memberOn('a'), ['cacert', 'cert', 'key']];
-  const asPeer = ({ folder }) =>
-    shop.spawn(
-      'curl',
-      '-fsS',
-      ...tls.flatMap((name) => [`--${name}`, join(folder, name)]),
-      `https://${address}:2480/members`,
-    ).ended;
-  expect((await asPeer(member)).stderr).toMatch(/alert|reset/i);
+  const { tls } = accessOf(shop, 'left-1', 'ring');
+  expect(await passesForPeer(shop, tls.cert + tls.key)).toBe(false);
+  expect(await passesForPeer(shop, identityOn(shop, 'a'))).toBe(true);
 });
 
 test("a removed node's certificates open no connection, and those of the others still do", async () => {
@@ -65,17 +67,15 @@ test("a removed node's certificates open no connection, and those of the others 
   await shop.move('abc');
   const { address } = await shop.memberOn('a');
   const [stayer, leaver] = ['a', 'c'].map((node) => asMember(shop, node, 'ring').at([`${address}:${PORT}`]));
-  const identity = readFileSync(fileOn(shop, 'c', 'consensus', 'identity.pem'), 'utf8');
-  shop.write({ 'identity.pem': identity });
-  const curl = ['curl', '-fsS', '--http1.1', '--cacert', join(leaver.folder, 'cacert'), '--cert', 'identity.pem'];
-  const asPeer = async () => (await shop.spawn(...curl, `https://${address}:2480/version`).ended).code;
+  const identity = identityOn(shop, 'c');
   const connects = async (client) => (await client.try('member', 'list', QUICK)).code === 0;
-  expect([await connects(leaver), await asPeer()]).toEqual([true, 0]);
+  expect([await connects(leaver), await passesForPeer(shop, identity)]).toEqual([true, true]);
   const users = async () => (await (await shop.admin()).ctl('user', 'list')).split('\n');
   const before = await users();
 
   await shop.move('ab');
-  expect([await connects(stayer), await connects(leaver), (await asPeer()) === 0]).toEqual([true, false, false]);
+  expect([await connects(leaver), await passesForPeer(shop, identity)]).toEqual([false, false]);
+  expect(await connects(stayer)).toBe(true);
   expect(await users()).toHaveLength(before.length - 1);
 });
 
@@ -118,6 +118,6 @@ test('status warns of certificates that are due, and apply renews them without a
   await shop.expectVoters(...'abcde');
   expect(await warnings()).toBe('');
   expect(await pids()).toEqual(expect.arrayContaining(before));
-  const { validTo } = new X509Certificate(readFileSync(fileOn(shop, 'b', 'consensus', 'identity.pem')));
+  const { validTo } = new X509Certificate(identityOn(shop, 'b'));
   expect(Date.parse(validTo) - Date.now()).toBeGreaterThan(364 * 86_400_000);
 });

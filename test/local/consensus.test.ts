@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { localConsensus } from '../support/consensus.ts';
-import { awaiting, jsonLines } from '../support/project.ts';
+import { startEtcd } from '../support/etcd.ts';
+import { awaiting, jsonLines, localPlan, project } from '../support/project.ts';
 
 const namesIn = async (admin) => (await admin.members()).map(({ name }) => name);
 const isRunning = (shop, pid) => shop.processes().some((each) => each.pid === pid);
@@ -194,5 +195,16 @@ test('a store that is dead is said to be unreachable, is not swapped for another
   await shop.takeDown(...'abc');
   expect(await shop.exits(1, 'members', 'ring')).toMatch(/the cluster store is unreachable: .*connection refused/);
   await shop.ok('destroy', '--yes');
+  await expect.poll(shop.processes).toEqual([]);
+});
+
+test('an existing etcd that is dead stops a change, and not a destroy', async () => {
+  const etcd = await startEtcd();
+  const ring = { role: 'app', hooks: {}, run: 'sleep 1000' };
+  const shop = project(localPlan({ app: '${vars.size}' }, { ring }, { cluster_store: etcd.url }));
+  await shop.apply('--var', 'size=2');
+  await etcd.members[0].kill();
+  expect(await shop.exits(1, 'apply', '--yes', '--var', 'size=1')).toContain('the cluster store is unreachable');
+  await shop.ok('destroy', '--yes', '--name', 'shop');
   await expect.poll(shop.processes).toEqual([]);
 });

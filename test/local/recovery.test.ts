@@ -126,6 +126,12 @@ test("a user's own etcd is run by the same driver, and its outputs open it to th
   expect((await pids()).filter((pid) => before.includes(pid))).toEqual([]);
   expect(await (await kv.admin()).ctl('get', 'greeting', '--print-value-only')).toBe('hello');
 
+  const { endpoints, ca_cert, client_cert, client_key } = (await shop.json('outputs', '--show-secrets')).kv;
+  shop.write({ 'ca.pem': ca_cert, 'own.pem': client_cert + client_key, phrase: 'a long passphrase' });
+  const own = ['--state', `etcds://${endpoints}?ca=ca.pem&cert=own.pem`];
+  await shop.ok('state', 'export', 'backup', '--passphrase-file', 'phrase');
+  expect(await shop.exits(3, 'state', 'import', 'backup', '--passphrase-file', 'phrase', ...own)).toContain('"kv"');
+
   shop.write(localPlan({ app: 3 }, {}));
   expect(await shop.exits(3, 'apply', '--yes')).toContain('--accept-data-loss=kv');
 });

@@ -1,4 +1,4 @@
-import { chmodSync } from 'node:fs';
+import { chmodSync, existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { etcdClient, tlsIn } from './etcd-client.ts';
@@ -75,7 +75,8 @@ export function consensusOn(lab, services = { consensus: HASTY }) {
 export function localConsensus(own = {}, services = {}) {
   const shop = project({});
   const script = `#!/bin/sh\ncase $* in *--name=*) [ ! -e "${shop.notes}/fail-$MUSTER_NODE" ] || exit 1; esac\nexec "$(basename "$0")" "$@"\n`;
-  for (const name of ['etcd', 'etcdctl']) {
+  const isInstalled = (name) => process.env.PATH.split(':').some((folder) => existsSync(join(folder, name)));
+  for (const name of ['etcd', 'etcdctl', 'etcdutl'].filter(isInstalled)) {
     writeFiles(shop.notes, { [name]: script });
     chmodSync(join(shop.notes, name), 0o755);
   }

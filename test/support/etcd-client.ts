@@ -20,7 +20,6 @@ export function etcdClient({ tls, endpoints, parent, enter = [] }) {
     return `--${name}=${join(folder, name)}`;
   });
   const client = {
-    folder,
     /** The same client, of other members. */
     at: (others) => etcdClient({ tls, endpoints: others, parent, enter }),
     try: (...words) =>
