@@ -3,15 +3,21 @@ import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { expect, onTestFinished } from 'vitest';
+import { onTestFinished } from 'vitest';
+import { systemClock } from '../../src/base/clock.ts';
+import { retry } from '../../src/base/retry.ts';
 import { scratchFolder } from './folders.ts';
+
+const PATIENCE = { clock: systemClock, timeoutMs: 30_000, longestPauseMs: 50, when: () => true };
 
 /** A loopback address that no other test is likely to have. Local nodes never get one in 127.255. */
 export const freeAddress = () => `127.255.${randomInt(256)}.${randomInt(1, 255)}`;
 
-/** Starts a real etcd that Muster does not run. It ends with the test. `tls` is what `makeCertificates` gives. */
-export async function startEtcd({ size = 1, tls, flags = [] } = {}) {
-  const folder = scratchFolder();
+/**
+ * Starts a real etcd that Muster does not run. It ends with the test: outside one, give `folder` and `atEnd`.
+ * `tls` is what `makeCertificates` gives.
+ */
+export async function startEtcd({ size = 1, tls, flags = [], folder = scratchFolder(), atEnd = onTestFinished } = {}) {
   const scheme = tls ? 'https' : 'http';
   const members = Array.from({ length: size }, (_, index) => {
     const address = index === 0 && tls ? tls.address : freeAddress();
@@ -34,7 +40,7 @@ export async function startEtcd({ size = 1, tls, flags = [] } = {}) {
     member.signal = (name) => child.kill(name);
     member.kill = async () => child.kill('SIGKILL') && once(child, 'exit');
     member.start();
-    onTestFinished(member.kill);
+    atEnd(member.kill);
   }
   const endpoints = members.map(({ endpoint }) => endpoint);
   const files = tls ? [`--cacert=${tls.ca}`, `--cert=${tls.client}`, `--key=${tls.key}`] : [];
@@ -52,7 +58,7 @@ export async function startEtcd({ size = 1, tls, flags = [] } = {}) {
     url: `etcd://${endpoints}${tls ? `?ca=${tls.ca}&cert=${tls.client}&key=${tls.key}` : ''}`,
     ctlAt,
     ctl: (...words) => ctlAt(endpoints, ...words),
-    ready: () => expect.poll(() => etcd.ctl('endpoint', 'health', '--dial-timeout=200ms').then(() => true)).toBe(true),
+    ready: () => retry(() => etcd.ctl('endpoint', 'health', '--dial-timeout=200ms'), PATIENCE),
     async leader() {
       const statuses = (await etcd.ctl('endpoint', 'status')).trim().split('\n');
       const [endpoint] = statuses.map((line) => line.split(', ')).find((fields) => fields[4] === 'true');
