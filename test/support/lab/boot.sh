@@ -38,6 +38,7 @@ tmp $root/tmp tmpfs mode=1777
 dev $root/dev tmpfs mode=755
 shm $root/dev/shm tmpfs mode=1777,X-mount.mkdir
 pts $root/dev/pts devpts newinstance,ptmxmode=666,mode=620,gid=5,X-mount.mkdir
+$LAB_SHARED $root$LAB_SHARED_TARGET none bind
 ${LAB_NODE:+$LAB_NODE $root$LAB_NODE_TARGET none bind,ro}
 ${LAB_CGROUP:+cgroup $root/sys/fs/cgroup cgroup2 nosuid,nodev,noexec}
 END

@@ -7,6 +7,8 @@ import { LINGER_FILES, STOCK_SYSTEMD_PATHS, SYSTEMD_FILES, USER_RUNTIME_FOLDER }
 import { makeFolder, writeTree } from './tree.ts';
 
 export const SSHD_PID_FILE = '/run/sshd.pid';
+/** Where every host sees the lab's shared folder. */
+export const SHARED_MOUNT_POINT = '/opt/lab/shared';
 const NODE_MOUNT_POINT = '/opt/lab/node';
 
 const HIDDEN_PATHS = [
@@ -47,6 +49,7 @@ export async function buildImage(hub, clientKey) {
     '/etc/resolv.conf': '',
     '/var/tmp': { folder: true, mode: 0o1777 },
     [NODE_MOUNT_POINT]: '',
+    [SHARED_MOUNT_POINT]: { folder: true },
   });
 
   // To overlayfs, the device 0:0 hides whatever the layers below have at its path.

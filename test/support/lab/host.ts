@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { USER } from './accounts.ts';
 import { tool } from './command.ts';
-import { formatDisk, nodeMount, SSHD_PID_FILE } from './disk.ts';
+import { formatDisk, nodeMount, SHARED_MOUNT_POINT, SSHD_PID_FILE } from './disk.ts';
 import { script, startInit } from './init.ts';
 import { generateKey } from './keys.ts';
 import { listProcesses, pauseAll, resumeAll } from './processes.ts';
@@ -63,6 +63,8 @@ export class Host {
       LAB_DISK: this.#disk,
       LAB_NODE: this.#options.node ? nodeMount.source : '',
       LAB_NODE_TARGET: nodeMount.target,
+      LAB_SHARED: this.#hub.shared,
+      LAB_SHARED_TARGET: SHARED_MOUNT_POINT,
       // A fresh one each time: a cgroup whose controllers an earlier systemd handed down accepts no process.
       LAB_CGROUP: this.#options.systemd ? join(this.#hub.cgroup, `${this.name}-${this.#boots}`) : '',
     });

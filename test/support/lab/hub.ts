@@ -3,11 +3,13 @@ import { basename, join } from 'node:path';
 import { tool } from './command.ts';
 import { script, startInit } from './init.ts';
 import { HUB_INTERFACE } from './network.ts';
+import { makeFolder } from './tree.ts';
 
 /** Starts the namespaces that hold the whole lab. The hub takes over the folder `base`, and removes it at its end. */
 export async function startHub(base) {
-  const disks = join(base, 'disks');
+  const [disks, shared] = [join(base, 'disks'), join(base, 'shared')];
   mkdirSync(disks);
+  makeFolder(shared);
   const parentCgroup = ownCgroup();
   const cgroup = parentCgroup && join(parentCgroup, basename(base));
   const init = await startInit('the hub', ['sh', script('hub.sh')], {
@@ -21,6 +23,7 @@ export async function startHub(base) {
 
   return {
     disks,
+    shared,
     cgroup,
     nsenter,
     enter: transparently(nsenter),

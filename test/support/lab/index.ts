@@ -1,8 +1,8 @@
-import { existsSync, mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { run, SYSTEM_PATH } from './command.ts';
-import { buildImage } from './disk.ts';
+import { buildImage, SHARED_MOUNT_POINT } from './disk.ts';
 import { Host } from './host.ts';
 import { startHub } from './hub.ts';
 import { generateKey } from './keys.ts';
@@ -81,6 +81,12 @@ function controls(hub, hosts) {
     enter: hub.enter,
     /** `env` is laid over this process's environment; an undefined value unsets a variable. */
     run: (argv, { cwd, env } = {}) => run([...hub.enter, ...argv], { cwd, env: { ...process.env, ...env } }),
+    /** Makes a folder that the test and every host can write, whatever becomes of the network or of a disk. */
+    share() {
+      const here = mkdtempSync(join(hub.shared, 'folder-'));
+      chmodSync(here, 0o777);
+      return { here, onHosts: join(SHARED_MOUNT_POINT, basename(here)) };
+    },
     partition: async (left, right) => partition(hub, left.map(addressOf), right.map(addressOf)),
     heal: () => heal(hub),
     stop: hub.stop,
