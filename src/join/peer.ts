@@ -1,7 +1,9 @@
+import { randomUUID } from 'node:crypto';
 import type { PeerOptions, Self } from '../../lib/groups.js';
 import { systemClock } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
-import { identify, isAlive } from '../base/processes.ts';
+import { identify, isAlive, type ProcessIdentity, processScope } from '../base/processes.ts';
+import type { Holder } from '../membership/heartbeat.ts';
 import { DEFAULT_BATCH_MS, Participant } from '../membership/participant.ts';
 import { keys } from '../membership/records.ts';
 import { MemberRole, WatcherRole } from '../membership/roles.ts';
@@ -25,7 +27,14 @@ export class AlreadyLeft extends MusterError {}
 
 const NEW_ID_HINT = 'A removed member never comes back. To join as a new one, use another id.';
 
-let peersMade = 0;
+/** The random part sets apart the peers of one process. */
+const newHolder = (): Holder => ({
+  name: JSON.stringify({ ...identify(process.pid), peer: randomUUID() }),
+  hasEnded(name) {
+    const other: ProcessIdentity = JSON.parse(name);
+    return other.scope === processScope() && !isAlive(other);
+  },
+});
 
 function deferred() {
   let settle: { resolve(): void; reject(error: unknown): void } = { resolve() {}, reject() {} };
@@ -64,8 +73,6 @@ export class Peer {
     const self: Self = { ...identity, managementAddress, remoteSite, remoteSeeds, namespace, clusterKey };
     const groupSite = plugin.watch === 'remote' ? checked('remote site', remoteSite) : site;
     const manner = { self: identity, isSelfJoining: true, isOneAtATime: plugin.oneAtATime === true };
-    const holder = JSON.stringify({ ...identify(process.pid), peer: ++peersMade });
-    const isRival = (other: string) => other !== holder && isAlive(JSON.parse(other));
     this.store = checkedStore(options.store);
     this.title = `${self.id} of "${group}"`;
     const isSpanning = plugin.spansSites && !plugin.watch && site !== ALL_SITES;
@@ -74,14 +81,14 @@ export class Peer {
     const prefix = prefixOf(clusterKey, plugin.spansSites ? ALL_SITES : groupSite, group);
     this.changeKey = prefix + keys.change;
     this.ended = this.ending.promise;
-    this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner, isRival);
+    this.role = plugin.watch ? new WatcherRole() : new MemberRole(systemClock, manner);
     this.participant = new Participant({
       clock: systemClock,
       connect: () => connectStore(this.store),
       prefix,
       self,
       role: this.role,
-      holder,
+      holder: plugin.watch ? undefined : newHolder(),
       batchMs: durationOf('batchMs', options.batchMs, DEFAULT_BATCH_MS, 0),
       timeoutMs: durationOf('timeoutMs', options.timeoutMs, DEFAULT_TIMEOUT_MS, 1),
       hookOf: (name) => hookIn(plugin, name),

@@ -4,10 +4,10 @@ import { linkedSignal } from '../base/signals.ts';
 import { Wakeup } from '../base/wakeup.ts';
 import type { Store } from '../store/interface.ts';
 import { Feed } from './feed.ts';
-import { Heartbeat } from './heartbeat.ts';
+import { Heartbeat, type Holder } from './heartbeat.ts';
 import { type HookOptions, HookRunner } from './hook-runner.ts';
 import { callOf, type Move } from './moves.ts';
-import { type Departure, keys, type Report, UnreadableGroup } from './records.ts';
+import { type Departure, type Report, UnreadableGroup } from './records.ts';
 import type { Role } from './roles.ts';
 import type { Roster, Seat } from './roster.ts';
 import { E, type HookName } from './table.ts';
@@ -27,8 +27,7 @@ export interface ParticipantOptions extends HookOptions {
   prefix: string;
   role: Role;
   batchMs: number;
-  /** Goes into its heartbeat. */
-  holder?: string;
+  holder?: Holder;
   /** It has seen the group, and is not out of it. */
   onLook?(): void;
   /** It has nothing to do for now. */
@@ -54,7 +53,7 @@ export class Participant {
   constructor(options: ParticipantOptions) {
     this.options = options;
     this.wakeup = new Wakeup(options.clock);
-    this.heartbeat = new Heartbeat(options.clock, () => ({ holder: options.holder, report: this.report }));
+    this.heartbeat = new Heartbeat(options, () => this.report);
     this.hooks = new HookRunner(options, () => {
       this.heartbeat.refresh();
       this.wake();
@@ -98,7 +97,7 @@ export class Participant {
 
   /** A hook that is running goes on when this ends, so a store that falters does not cost a long move of data. */
   private async session(outer: AbortSignal): Promise<Departure> {
-    const { prefix, role, self, connect } = this.options;
+    const { prefix, role, connect } = this.options;
     const store = await connect();
     const failed = new AbortController();
     const { signal, release } = linkedSignal(outer, failed.signal);
@@ -113,11 +112,9 @@ export class Participant {
           const move = await role.next(store, roster, this.hooks);
           [this.fault, this.due] = [undefined, move.kind === 'run' ? move.call.hook : null];
           if (move.kind === 'end') return await this.end(roster, move.how, signal);
-          if (role.isListed) {
-            beating ??= this.heartbeat.keep(store, prefix + keys.beat(self.id), signal).catch((e) => failed.abort(e));
-          }
+          if (role.isListed) beating ??= this.heartbeat.keep(store, signal).catch((error) => failed.abort(error));
           this.options.onLook?.();
-          pauseMs = await this.make(move, store, feed, roster);
+          if (this.heartbeat.isHeldIn(roster.snapshot)) pauseMs = await this.make(move, store, feed, roster);
         }
         await this.wakeup.wait(signal, pauseMs);
       }
@@ -136,8 +133,10 @@ export class Participant {
     this.seen = roster;
     if (state !== seen?.state) this.options.log('info', `the group is: ${state}`);
     if (!seen) return;
-    const hasBeat = ({ snapshot }: Roster) => snapshot.beats.has(this.options.self.id);
-    if (hasBeat(seen) && !hasBeat(roster)) this.heartbeat.restore();
+    this.heartbeat.notice(seen.snapshot, roster.snapshot);
+    if (roster.snapshot.beats.has(this.options.self.id) && !this.heartbeat.isHeldIn(roster.snapshot)) {
+      await hooks.interrupt('another copy of the member has taken over');
+    }
     if (failedIn(roster) > failedIn(seen)) {
       // The hook may be waiting for that very member, and its next try has a view without it.
       await hooks.interrupt('a member was marked failed');

@@ -21,21 +21,16 @@ export class MemberRole implements Role {
   leave: Mind['leave'];
   hasHadRecord = false;
   private readonly clock: Clock;
-  private readonly isRival: ((holder: string) => boolean) | undefined;
   private readonly manner: Pick<Mind, 'self' | 'isSelfJoining' | 'isOneAtATime'>;
 
-  /** `isRival` says whether the holder of a heartbeat is another copy of this member, and alive. */
-  constructor(clock: Clock, manner: MemberRole['manner'], isRival?: (holder: string) => boolean) {
-    this.isRival = isRival;
+  constructor(clock: Clock, manner: MemberRole['manner']) {
     this.clock = clock;
     this.manner = manner;
   }
 
   async next(store: Store, roster: Roster, { hasStartedUp, lastDone, lastFailed, facts }: HookRunner): Promise<Move> {
     const { self, isSelfJoining } = this.manner;
-    const { prefix, members, beats } = roster.snapshot;
-    const holder = beats.get(self.id)?.holder;
-    if (holder && this.isRival?.(holder)) throw new MusterError('locked', `another copy of ${self.id} is running`);
+    const { prefix, members } = roster.snapshot;
     const record = members.get(self.id)?.value;
     const departure = record ? undefined : await readDeparture(store, prefix, self.id);
     if (record) checkIdentity(record, self);

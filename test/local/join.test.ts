@@ -1,6 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
+import { group } from '../../src/join/group.ts';
+import { Peer } from '../../src/join/peer.ts';
+import { startEtcd } from '../support/etcd.ts';
 import { inStore } from '../support/groups.ts';
 import { project } from '../support/project.ts';
 
@@ -20,10 +23,10 @@ const hook = (label: string, name: string) => async ({ self, signal, view }: Hoo
 const names = ['changing', 'joining', 'configReady', 'stable', 'leaving', 'cleanup', 'fenced'];
 export const hooks = (label: string) => Object.fromEntries(names.map((name) => [name, hook(label, name)]));`;
 
-function site(plugins = { 'ring.ts': pluginOf() }) {
+function site(plugins = { 'ring.ts': pluginOf() }, store = 'groups.db') {
   const files = Object.entries({ ...plugins, '_hooks.ts': HOOKS }).map(([name, text]) => [`plugins/${name}`, text]);
   const shop = project(Object.fromEntries(files));
-  const where = ['--store', 'groups.db', '--cluster-key', 'shop'];
+  const where = ['--store', store, '--cluster-key', 'shop'];
   const wordsFor = (id) => ['join', ...where, '--plugins', 'plugins', '--id', id, '--node', id, '--batch', '100ms'];
   const states = async (group = 'ring', ...more) => {
     const { state, members = [] } = await shop.json('members', group, ...where, ...more);
@@ -47,26 +50,34 @@ const ending = (daemon, signal) => {
   return daemon.ended;
 };
 
-test('SIGTERM exits and stays a member, SIGQUIT leaves and exits, and a leaver never comes back', async () => {
-  const shop = site();
-  const [, b] = [shop.join('a'), shop.join('b')];
-  await shop.untilStable('a', 'b');
-  expect((await ending(b, 'SIGTERM')).code).toBe(0);
-  expect((await shop.json('members', 'ring', ...shop.where)).members[1]).toMatchObject({
-    state: 'normal',
-    heartbeat: 'unreachable',
-  });
-  shop.takeLog();
-  const again = shop.join('b');
-  await expect.poll(() => shop.hooksOn('b')).toEqual(['stable']);
-  expect((await ending(again, 'SIGQUIT')).code).toBe(0);
-  expect(shop.hooksOn('b')).toEqual(['stable', 'changing', 'configReady', 'leaving']);
-  await shop.untilStable('a');
-  expect(await shop.join('b').ended).toMatchObject({
-    code: 3,
-    stderr: expect.stringContaining('b of "ring" has left'),
-  });
-});
+const STORES = [
+  ['SQLite', async () => 'groups.db'],
+  ['etcd', async () => (await startEtcd()).url],
+];
+
+test.each(STORES)(
+  'on %s, SIGTERM exits and stays a member, SIGQUIT leaves, and a leaver never comes back',
+  async (_, store) => {
+    const shop = site(undefined, await store());
+    const [, b] = [shop.join('a'), shop.join('b')];
+    await shop.untilStable('a', 'b');
+    expect((await ending(b, 'SIGTERM')).code).toBe(0);
+    expect((await shop.json('members', 'ring', ...shop.where)).members[1]).toMatchObject({
+      state: 'normal',
+      heartbeat: 'unreachable',
+    });
+    shop.takeLog();
+    const again = shop.join('b');
+    await expect.poll(() => shop.hooksOn('b')).toEqual(['stable']);
+    expect((await ending(again, 'SIGQUIT')).code).toBe(0);
+    expect(shop.hooksOn('b')).toEqual(['stable', 'changing', 'configReady', 'leaving']);
+    await shop.untilStable('a');
+    expect(await shop.join('b').ended).toMatchObject({
+      code: 3,
+      stderr: expect.stringContaining('b of "ring" has left'),
+    });
+  },
+);
 
 test('a leave that is asked for in the middle of a change survives kill -9', async () => {
   const shop = site();
@@ -173,7 +184,7 @@ test.each([[['--no-clustering']], [['--cluster-key', 'DO_NOT_CLUSTER']]])(
     const daemon = shop.join('a', ...flags);
     await expect.poll(() => daemon.stderr).toContain('clustering is switched off');
     expect(await shop.exits(1, 'members', 'ring', ...shop.where)).toContain(
-      'store is unreachable: groups.db does not exist',
+      `store is unreachable: ${join(shop.folder, 'groups.db')} does not exist`,
     );
     expect((await ending(daemon, 'SIGQUIT')).code).toBe(0);
   },
@@ -190,35 +201,39 @@ test.each([
   [['--plugins', 'broken'], 'broken/ring.ts:2:1: '],
   [
     ['--store', 'plugins/ring.ts'],
-    'the cluster store is unreachable: cannot open plugins/ring.ts: file is not a database',
+    'the cluster store is unreachable: cannot open FOLDER/plugins/ring.ts: file is not a database',
   ],
 ])('with %j it says: %s', async (flags, message) => {
   const shop = site();
   shop.write({ 'broken/ring.ts': 'export default {\n', 'empty/ring.js': '' });
-  expect(await shop.join('a', ...flags).ended).toMatchObject({ code: 1, stderr: expect.stringContaining(message) });
+  const stderr = expect.stringContaining(message.replace('FOLDER', shop.folder));
+  expect(await shop.join('a', ...flags).ended).toMatchObject({ code: 1, stderr });
 });
 
-test('members are adopted without a hook but stable, and one is marked failed by its exact address', async () => {
-  const shop = site();
-  await shop.ok('adopt', 'ring', 'a=10.0.0.97', 'b=10.0.0.98', 'c=10.0.0.9', ...shop.where);
-  expect(await shop.states()).toEqual(['stable', 'a normal', 'b normal', 'c normal']);
-  expect(await shop.exits(3, 'adopt', 'ring', 'd=10.0.0.100', ...shop.where)).toContain('has other members already');
-  const [, b] = [shop.join('a'), shop.join('b')];
-  await expect.poll(() => shop.note().sort()).toEqual(['a stable', 'b stable']);
-  expect(await shop.join('c').ended).toMatchObject({
-    code: 3,
-    stderr: expect.stringContaining('belongs to the member at 10.0.0.9,'),
-  });
+test.each(STORES)(
+  'on %s, members are adopted with no hook but stable, and one is marked failed by its exact address',
+  async (_, store) => {
+    const shop = site(undefined, await store());
+    await shop.ok('adopt', 'ring', 'a=10.0.0.97', 'b=10.0.0.98', 'c=10.0.0.9', ...shop.where);
+    expect(await shop.states()).toEqual(['stable', 'a normal', 'b normal', 'c normal']);
+    expect(await shop.exits(3, 'adopt', 'ring', 'd=10.0.0.100', ...shop.where)).toContain('has other members already');
+    const [, b] = [shop.join('a'), shop.join('b')];
+    await expect.poll(() => shop.note().sort()).toEqual(['a stable', 'b stable']);
+    expect(await shop.join('c').ended).toMatchObject({
+      code: 3,
+      stderr: expect.stringContaining('belongs to the member at 10.0.0.9,'),
+    });
 
-  expect(await shop.exits(1, 'mark-failed', 'ring', '10.0.0', ...shop.where)).toContain('has no member "10.0.0"');
-  await shop.ok('mark-failed', 'ring', '10.0.0.9', ...shop.where);
-  expect(await shop.states()).toEqual(['stable', 'a normal', 'b normal']);
-  await shop.ok('mark-failed', 'ring', 'b', '--yes', ...shop.where);
-  expect(await b.ended).toMatchObject({ code: 3, stderr: expect.stringContaining('was marked failed') });
-  expect(shop.hooksOn('b').at(-1)).toBe('fenced');
-  expect((await shop.join('b').ended).code).toBe(3);
-  expect(await shop.states()).toEqual(['stable', 'a normal']);
-});
+    expect(await shop.exits(1, 'mark-failed', 'ring', '10.0.0', ...shop.where)).toContain('has no member "10.0.0"');
+    await shop.ok('mark-failed', 'ring', '10.0.0.9', ...shop.where);
+    expect(await shop.states()).toEqual(['stable', 'a normal', 'b normal']);
+    await shop.ok('mark-failed', 'ring', 'b', '--yes', ...shop.where);
+    expect(await b.ended).toMatchObject({ code: 3, stderr: expect.stringContaining('was marked failed') });
+    expect(shop.hooksOn('b').at(-1)).toBe('fenced');
+    expect((await shop.join('b').ended).code).toBe(3);
+    expect(await shop.states()).toEqual(['stable', 'a normal']);
+  },
+);
 
 test('a view that cannot be parsed stops the daemon, and is left as it is', async () => {
   const shop = site();
@@ -229,4 +244,31 @@ test('a view that cannot be parsed stops the daemon, and is left as it is', asyn
   const failure = { code: 1, stderr: expect.stringContaining(`cannot be parsed at ${key}`) };
   expect([await daemon.ended, await shop.join('b').ended]).toMatchObject([failure, failure]);
   expect((await inStore(file, (store) => store.list(key)))[0].value).toBe('');
+});
+
+test('peers in a program outlast a restart of their etcd in a change, and run each hook once', async () => {
+  const etcd = await startEtcd();
+  const where = { store: etcd.url, clusterKey: 'shop', group: 'ring' };
+  const [calls, errors] = [[], []];
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  const peer = (id, hold) => {
+    const note = (name) => () => calls.push(`${id} ${name}`) && hold;
+    const plugin = { joining: note('joining'), changing: note('changing'), configReady: note('configReady') };
+    const onLog = (level, message) => level === 'error' && errors.push(`${id}: ${message}`);
+    const made = new Peer({ ...where, id, address: id, plugin, batchMs: 0, onLog });
+    onTestFinished(() => made.stop());
+    return made;
+  };
+  await peer('a').join();
+  calls.length = 0;
+  const joining = peer('b', held).join();
+  await expect.poll(() => calls.toSorted()).toEqual(['a changing', 'b joining']);
+  await etcd.members[0].kill();
+  release();
+  await expect.poll(() => errors).toContainEqual(expect.stringContaining('b: the cluster store is unreachable'));
+  etcd.members[0].start();
+  await joining;
+  expect(calls.toSorted()).toEqual(['a changing', 'a configReady', 'b configReady', 'b joining']);
+  expect(await group(where).members()).toMatchObject({ state: 'stable', layout: { after: ['a', 'b'] } });
 });

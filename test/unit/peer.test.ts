@@ -1,9 +1,12 @@
 // Members without a plan, in this process, on a real SQLite file.
 
+import { once } from 'node:events';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { identify } from '../../src/base/processes.ts';
 import { group } from '../../src/join/group.ts';
 import { Peer } from '../../src/join/peer.ts';
+import { encode } from '../../src/membership/records.ts';
 import { SqliteStore } from '../../src/store/sqlite.ts';
 import { scratchFolder } from '../support/folders.ts';
 import { inStore } from '../support/groups.ts';
@@ -131,6 +134,50 @@ test('a member puts its heartbeat back if that is taken away', async () => {
   await joined('a');
   await stored((store) => store.transact({ writes: [{ delete: `${PREFIX}live/beats/a` }] }));
   await expect.poll(members).toMatchObject({ members: [{ heartbeat: 'alive' }] });
+});
+
+test('of copies that start at once, one is the member, and the others end without running a hook', async () => {
+  const { peer, members } = ring();
+  const startup = vi.fn();
+  const results = await Promise.allSettled([1, 2, 3].map(() => peer('a', { startup }).join()));
+  expect(results.map(({ reason }) => reason?.code ?? 'joined').sort()).toEqual(['joined', 'locked', 'locked']);
+  expect(startup).toHaveBeenCalledTimes(1);
+  expect(await members()).toMatchObject({ members: [{ id: 'a', heartbeat: 'alive' }] });
+});
+
+/** The heartbeat of a copy of `a` on another machine, whose process has the number of one that is alive here. */
+const FOREIGN_BEAT = {
+  put: `${PREFIX}live/beats/a`,
+  value: encode({ holder: JSON.stringify({ ...identify(process.pid), scope: 'elsewhere' }) }),
+};
+const untilKnocked = (stored) => expect.poll(() => stored((store) => store.get(`${FOREIGN_BEAT.put}?`))).toBeDefined();
+
+test('a copy waits while one on another machine has the heartbeat and does not answer, and then gets in', async () => {
+  const { peer, stored } = ring();
+  await stored((store) => store.transact({ writes: [FOREIGN_BEAT] }));
+  const startup = vi.fn();
+  const joining = peer('a', { startup }).join();
+  await untilKnocked(stored);
+  expect(startup).not.toHaveBeenCalled();
+  await stored((store) => store.transact({ writes: [{ delete: FOREIGN_BEAT.put }] }));
+  await joining;
+  expect(await stored((store) => store.list(`${PREFIX}live/beats/`))).toMatchObject([{ key: FOREIGN_BEAT.put }]);
+});
+
+test('a copy that another has replaced aborts its hook, and ends without taking the heartbeat back', async () => {
+  const { peer, stored } = ring();
+  const joining = vi.fn(({ signal }) => once(signal, 'abort'));
+  const replaced = peer('a', { joining });
+  replaced.join();
+  await expect.poll(() => joining).toHaveBeenCalled();
+  const beat = () => stored((store) => store.transact({ writes: [FOREIGN_BEAT] }));
+  await beat();
+  await untilKnocked(stored);
+  await expect.poll(() => joining.mock.calls[0][0].signal.aborted).toBe(true);
+  await beat();
+  await expect(replaced.ended).rejects.toThrow('another copy of a is running');
+  expect(joining).toHaveBeenCalledTimes(1);
+  expect(await stored((store) => store.list(`${PREFIX}live/beats/`))).toMatchObject([{ value: FOREIGN_BEAT.value }]);
 });
 
 test('a member that was adopted at its own site does not found a group that spans sites', async () => {
