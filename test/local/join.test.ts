@@ -272,3 +272,20 @@ test('peers in a program outlast a restart of their etcd in a change, and run ea
   expect(calls.toSorted()).toEqual(['a changing', 'a configReady', 'b configReady', 'b joining']);
   expect(await group(where).members()).toMatchObject({ state: 'stable', layout: { after: ['a', 'b'] } });
 });
+
+test('the peers of one process share a watch on etcd, which lasts until the last of them stops', async () => {
+  const etcd = await startEtcd();
+  const watches = async () => {
+    const metrics = await (await fetch(`http://${etcd.endpoints[0]}/metrics`)).text();
+    return Number(/^etcd_debugging_mvcc_watcher_total (\d+)/m.exec(metrics)[1]);
+  };
+  const where = { store: etcd.url, clusterKey: 'shop', group: 'ring', plugin: {}, batchMs: 20 };
+  const [a, b, c] = ['a', 'b', 'c'].map((id) => new Peer({ ...where, id, address: id }));
+  onTestFinished(() => Promise.all([a, b, c].map((peer) => peer.stop())));
+  await Promise.all([a, b, c].map((peer) => peer.join()));
+  await expect.poll(watches).toBe(1);
+  await a.leave();
+  await b.leave();
+  await c.stop();
+  await expect.poll(watches).toBe(0);
+});

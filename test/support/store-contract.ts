@@ -115,6 +115,24 @@ export function storeContract(open) {
     expect(copy.states.filter(({ a, b }) => a !== b)).toEqual([]);
   });
 
+  test('a later watch of a prefix starts from the present, and outlasts the first', async () => {
+    const { store } = await open();
+    await store.transact({ writes: [put('a', 'old'), put('b', 'old'), put('c', 'old')] });
+    const first = mirror(store, '');
+    await expect.poll(first.latest).toEqual({ a: 'old', b: 'old', c: 'old' });
+    await store.transact({ writes: [put('a', 'new'), { delete: 'b' }] });
+    const second = mirror(store, '');
+    await expect.poll(() => second.states[0]).toEqual({ a: 'new', c: 'old' });
+    await expect.poll(first.latest).toEqual({ a: 'new', c: 'old' });
+    first.stop();
+    await first.ended;
+    await store.transact({ writes: [{ delete: 'c' }] });
+    await expect.poll(second.latest).toEqual({ a: 'new' });
+    second.stop();
+    await second.ended;
+    await expect.poll(mirror(store, '').latest).toEqual({ a: 'new' });
+  });
+
   test('a watch sees a lease lapse', async () => {
     const { store, passTime } = await open();
     await store.transact({ writes: [put('a', '', (await store.lease(3000)).id)] });

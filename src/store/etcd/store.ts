@@ -14,6 +14,7 @@ const REVOCATION_MS = 1000;
 export class EtcdStore implements Store {
   private readonly client: EtcdClient;
   private readonly keyspace: Keyspace;
+  private readonly watches = new Map<string, PrefixWatch>();
 
   constructor(options: ClientOptions) {
     this.client = new EtcdClient(options);
@@ -60,8 +61,10 @@ export class EtcdStore implements Store {
     return puts.every(stands) ? revision : undefined;
   }
 
-  watch(prefix: string, signal: AbortSignal): AsyncIterable<Changes> {
-    return new PrefixWatch(this.keyspace, prefix).changes(signal);
+  async *watch(prefix: string, signal: AbortSignal): AsyncGenerator<Changes> {
+    const watch = this.watches.get(prefix) ?? new PrefixWatch(this.keyspace, prefix, () => this.watches.delete(prefix));
+    this.watches.set(prefix, watch);
+    yield* watch.changes(signal);
   }
 
   async lease(durationMs: number): Promise<Lease> {

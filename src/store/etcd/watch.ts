@@ -12,59 +12,88 @@ import type { Changes, Entry } from '../interface.ts';
 import type { Keyspace } from './keyspace.ts';
 
 const RESUME_PAUSE_MS = 25;
+/** A reader's look costs more the more keys there are, so a burst of writes is gathered for longer. */
+const GATHER_MS = { perKey: 0.4, longest: 250 };
 const CREATION_MS = 3000;
 
 type Replies = AsyncIterator<WatchReply>;
 
-/** Follows a prefix from one member to the next, and gathers its changes for a reader that may be slow. */
+interface Reader {
+  wakeup: Wakeup;
+  /** Undefined stands for a deletion. */
+  unread: Map<string, Entry | undefined>;
+  /** Of what it was last given. */
+  revision: number;
+}
+
+/** Follows a prefix from one member to the next, on one stream, and gathers its changes for readers that may be slow. */
 export class PrefixWatch {
   private readonly keyspace: Keyspace;
   private readonly prefix: string;
-  private readonly wakeup = new Wakeup(systemClock);
-  private readonly known = new Set<string>();
-  /** Undefined stands for a deletion. The map itself is undefined while the reader has had all. */
-  private unread: Map<string, Entry | undefined> | undefined;
+  private readonly life = linkedSignal();
+  private readonly readers = new Set<Reader>();
+  private readonly entries = new Map<string, Entry>();
+  private following: Promise<void> | undefined;
+  private failure: { error: unknown } | undefined;
   private revision = 0;
   private clusterId: bigint | undefined;
 
-  constructor(keyspace: Keyspace, prefix: string) {
+  /** It ends when it fails, or when its last reader goes. It takes no reader after that. */
+  constructor(keyspace: Keyspace, prefix: string, onEnd: () => void) {
     this.keyspace = keyspace;
     this.prefix = prefix;
+    this.life.signal.addEventListener('abort', onEnd);
   }
 
-  async *changes(callers: AbortSignal): AsyncGenerator<Changes> {
-    const { signal, release } = linkedSignal(callers);
-    let failure: { error: unknown } | undefined;
-    const following = this.follow(signal).catch((error) => {
-      failure = { error };
-      this.wakeup.wake();
-    });
+  async *changes(signal: AbortSignal): AsyncGenerator<Changes> {
+    const reader: Reader = { wakeup: new Wakeup(systemClock), unread: new Map(), revision: 0 };
+    this.readers.add(reader);
     try {
+      // The stream may lag, and no reader may begin from before what it has written or read already.
+      await this.catchUp(signal);
+      this.following ??= this.follow(this.life.signal).catch((error) => this.fail(error));
+      reader.unread = new Map(this.entries);
+      yield this.take(reader);
       for (;;) {
-        await this.wakeup.wait(callers);
-        if (failure) throw failure.error;
-        if (this.unread) yield this.take(this.unread);
+        await reader.wakeup.wait(signal);
+        if (this.failure) throw this.failure.error;
+        if (reader.unread.size === 0 && reader.revision === this.revision) continue;
+        yield this.take(reader);
+        await systemClock.sleep(Math.min(GATHER_MS.perKey * this.entries.size, GATHER_MS.longest), signal);
       }
     } finally {
-      release();
-      await following;
+      this.readers.delete(reader);
+      if (this.readers.size === 0) {
+        this.life.release();
+        await this.following;
+      }
     }
   }
 
-  private take(unread: Map<string, Entry | undefined>): Changes {
+  private take(reader: Reader): Changes {
     const changes: Changes = { revision: this.revision, puts: [], deletes: [] };
-    for (const [key, entry] of unread) {
+    for (const [key, entry] of reader.unread) {
       if (entry) changes.puts.push(entry);
       else changes.deletes.push(key);
     }
-    this.unread = undefined;
+    reader.unread.clear();
+    reader.revision = this.revision;
     return changes;
+  }
+
+  private fail(error: unknown): void {
+    this.failure = { error };
+    this.life.release();
+    this.wakeReaders();
+  }
+
+  private wakeReaders(): void {
+    for (const { wakeup } of this.readers) wakeup.wake();
   }
 
   /** Every stream follows a listing, which covers any compaction, and proves that the member is not behind us. */
   private async follow(signal: AbortSignal): Promise<never> {
-    for (; ; await systemClock.sleep(RESUME_PAUSE_MS, signal)) {
-      await this.catchUp(signal);
+    for (;;) {
       const stream = linkedSignal(signal);
       try {
         const open = (api: Api, options: CallOptions) => this.open(api, options, stream.signal);
@@ -73,20 +102,25 @@ export class PrefixWatch {
       } finally {
         stream.release();
       }
+      await systemClock.sleep(RESUME_PAUSE_MS, signal);
+      await this.catchUp(signal);
     }
   }
 
   private async catchUp(signal: AbortSignal): Promise<void> {
+    const seenBefore = this.revision;
     const { clusterId, revision, entries } = await this.keyspace.list(this.prefix, signal);
-    if (revision < this.revision || clusterId !== (this.clusterId ?? clusterId)) {
+    if (revision < seenBefore || clusterId !== (this.clusterId ?? clusterId)) {
       throw new MusterError('failed', `${this.keyspace.client.title} has been restored from a copy, or replaced`);
     }
+    // The stream, or another listing, has overtaken this one.
+    if (revision < this.revision) return;
     const present = new Set(entries.map(({ key }) => key));
-    for (const key of this.known) if (!present.has(key)) this.note(key, undefined);
+    for (const key of this.entries.keys()) if (!present.has(key)) this.note(key, undefined);
     for (const entry of entries) if (entry.revision > this.revision) this.note(entry.key, entry);
-    this.unread ??= new Map();
     [this.clusterId, this.revision] = [clusterId, revision];
-    this.wakeup.wake();
+    // Even with no change to show: a reader may be waiting for the revision of a key that has come and gone.
+    this.wakeReaders();
   }
 
   private async open({ watch }: Api, options: CallOptions, signal: AbortSignal): Promise<Replies | undefined> {
@@ -104,20 +138,21 @@ export class PrefixWatch {
     for (;;) {
       const reply: WatchReply | undefined = (await replies.next().catch(() => undefined))?.value;
       if (!reply || reply.canceled) return;
+      const listed = this.revision;
       for (const { isDeletion, pair } of reply.events) {
         const entry = this.keyspace.entryOf(pair as Pair);
+        if (entry.revision <= listed) continue;
         this.note(entry.key, isDeletion ? undefined : entry);
         this.revision = entry.revision;
       }
-      this.wakeup.wake();
+      this.wakeReaders();
     }
   }
 
   private note(key: string, entry: Entry | undefined): void {
-    this.unread ??= new Map();
-    this.unread.set(key, entry);
-    if (entry) this.known.add(key);
-    else this.known.delete(key);
+    if (entry) this.entries.set(key, entry);
+    else this.entries.delete(key);
+    for (const { unread } of this.readers) unread.set(key, entry);
   }
 }
 
