@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 sh scripts/dependencies.sh
-sh scripts/debian.sh openssh-client openssh-server nftables iproute2 sudo python3 python3-venv
+sh scripts/debian.sh openssh-client openssh-server nftables iproute2 sudo python3 python3-venv etcd-server etcd-client
 
 venv=.cache/bench-venv
 if [ ! -x $venv/bin/ansible-playbook ] || [ ! -x $venv/bin/pyinfra ]; then

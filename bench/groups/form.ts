@@ -4,33 +4,43 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { group } from '../../src/join/group.ts';
-import { SqliteStore } from '../../src/store/sqlite.ts';
+import { startEtcd } from '../../test/support/etcd.ts';
+import { inStore } from '../../test/support/groups.ts';
 import { atMost, under } from '../support/report.ts';
 
 const MEMBERS = 250;
 const PROCESSES = 5;
 const SCRIPT = fileURLToPath(new URL('members.mjs', import.meta.url));
 
-async function withStore(file, use) {
-  const store = await SqliteStore.open(file);
-  return use(store).finally(() => store.close());
+const onSqlite = (folder, use) => use(join(folder, 'groups.db'));
+
+/** One member on loopback, with its log on the disk that the SQLite file is on. */
+async function onEtcd(folder, use) {
+  const ends = [];
+  try {
+    return await use((await startEtcd({ folder, atEnd: (end) => ends.push(end) })).url);
+  } finally {
+    await Promise.all(ends.map((end) => end()));
+  }
 }
 
-async function formGroup({ folder }) {
-  const [file, count] = [join(folder, 'groups.db'), MEMBERS / PROCESSES];
+const nextRevision = (address) => inStore(address, (store) => store.transact({ writes: [{ put: 'mark', value: '' }] }));
+
+async function formGroup(store) {
+  const [count, firstRevision] = [MEMBERS / PROCESSES, await nextRevision(store)];
   const startMs = performance.now();
   const children = Array.from({ length: PROCESSES }, (_, index) =>
-    spawn(process.execPath, [SCRIPT, file, index * count, count], { stdio: ['pipe', 'pipe', 'inherit'] }),
+    spawn(process.execPath, [SCRIPT, store, index * count, count], { stdio: ['pipe', 'pipe', 'inherit'] }),
   );
   const exits = children.map((child) => once(child, 'exit'));
   try {
     await Promise.race([Promise.all(children.map(({ stdout }) => once(stdout, 'data'))), ...exits]);
     const elapsedMs = performance.now() - startMs;
-    const { state, members } = await group({ store: file, clusterKey: 'bench', group: 'ring' }).members();
+    const { state, members } = await group({ store, clusterKey: 'bench', group: 'ring' }).members();
     assert.deepEqual([state, members.length], ['stable', MEMBERS]);
     // Every transaction takes the next revision. A lease takes none, and each member has one.
-    const transactions = (await withStore(file, (store) => store.transact({ writes: [] }))) - 1;
-    return { form: elapsedMs, 'writes each': transactions / MEMBERS + 1 };
+    const transactions = (await nextRevision(store)) - firstRevision - 1;
+    return { elapsedMs, writesEach: transactions / MEMBERS + 1 };
   } finally {
     for (const { stdin } of children) stdin.end();
     await Promise.all(exits);
@@ -38,8 +48,8 @@ async function formGroup({ folder }) {
 }
 
 /** The transactions that the members need, one after another on one connection. */
-const writeAlone = ({ folder }) =>
-  withStore(join(folder, 'floor.db'), async (store) => {
+const writeAlone = (address) =>
+  inStore(address, async (store) => {
     const startMs = performance.now();
     for (let index = 0; index < 6 * MEMBERS; index++) {
       await store.transact({ writes: [{ put: `key-${index % MEMBERS}`, value: 'x'.repeat(150) }] });
@@ -47,18 +57,25 @@ const writeAlone = ({ folder }) =>
     return performance.now() - startMs;
   });
 
+const contendersOn = (kind, onStore) => [
+  {
+    name: `form on ${kind}`,
+    tool: 'muster',
+    async run({ folder }) {
+      const { elapsedMs, writesEach } = await onStore(folder, formGroup);
+      return { [`form on ${kind}`]: elapsedMs, [`writes each on ${kind}`]: writesEach };
+    },
+    targetMs: under(10_000),
+    figures: [{ name: `writes each on ${kind}`, unit: 'writes', target: atMost(10) }],
+  },
+  { name: `writes alone on ${kind}`, tool: 'muster', run: ({ folder }) => onStore(folder, writeAlone) },
+];
+
+const STORES = Object.entries({ SQLite: onSqlite, etcd: onEtcd });
+
 export const form = {
   title: `${MEMBERS} members in ${PROCESSES} processes form a group by themselves, against their writes alone`,
   rounds: 5,
-  contenders: [
-    {
-      name: 'form',
-      tool: 'muster',
-      run: formGroup,
-      targetMs: under(10_000),
-      figures: [{ name: 'writes each', unit: 'writes', target: atMost(10) }],
-    },
-    { name: 'writes alone', tool: 'muster', run: writeAlone },
-  ],
-  ratios: [{ of: 'form', to: 'writes alone' }],
+  contenders: STORES.flatMap(([kind, onStore]) => contendersOn(kind, onStore)),
+  ratios: STORES.map(([kind]) => ({ of: `form on ${kind}`, to: `writes alone on ${kind}` })),
 };
