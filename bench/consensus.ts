@@ -69,7 +69,7 @@ async function pauses({ fixture: lab, folder }) {
 
 export const consensus = {
   title: 'the longest pause in the writes of one client, while the voters change',
-  rounds: 5,
+  rounds: 3,
   setUp: () => startLab(HOSTS),
   tearDown: (lab) => lab.stop(),
   contenders: [
