@@ -1,19 +1,15 @@
 import { dirname } from 'node:path';
 import { LineReader } from '../base/lines.ts';
 import { Redactor } from '../base/redact.ts';
-import type { Driver } from '../drivers/interface.ts';
+import type { Driver, DriverContext } from '../drivers/interface.ts';
 import { readFrom } from './logs.ts';
 import type { Supervisor } from './supervisor.ts';
 
 const QUOTED_LINES = 50;
 
-/** The driver of a member, if it has one, with the member's supervisor as its server. */
-export async function createDriver(supervisor: Supervisor): Promise<Driver | undefined> {
+/** What a member's driver is given, with the member's supervisor as its server. */
+export function contextOf(supervisor: Supervisor): DriverContext<Record<string, unknown>> {
   const { driver, env, folder, log } = supervisor.stored.assignment;
-  if (!driver) return undefined;
-  const { name, ...context } = driver;
-  const definition = (await import('../drivers/index.ts')).drivers.find((each) => each.name === name);
-  if (!definition) throw new Error(`this agent has no driver "${name}"`);
   const server = {
     get state() {
       return supervisor.state;
@@ -24,11 +20,14 @@ export async function createDriver(supervisor: Supervisor): Promise<Driver | und
       return [...reader.read(readFrom(log, 0)), ...reader.end()].slice(-QUOTED_LINES);
     },
   };
-  return definition.create({
-    ...context,
-    folder,
-    privateFolder: dirname(log),
-    env: { ...process.env, ...env },
-    server,
-  });
+  const given = driver as NonNullable<typeof driver>;
+  return { ...given, folder, privateFolder: dirname(log), env: { ...process.env, ...env }, server };
+}
+
+export async function createDriver(supervisor: Supervisor): Promise<Driver | undefined> {
+  const name = supervisor.stored.assignment.driver?.name;
+  if (name === undefined) return undefined;
+  const definition = (await import('../drivers/index.ts')).drivers.find((each) => each.name === name);
+  if (!definition?.create) throw new Error(`this agent has no driver "${name}"`);
+  return definition.create(contextOf(supervisor));
 }

@@ -47,8 +47,13 @@ export async function runRecorded({ argv, env, folder, log, record }: Start, sig
   return code === 0 ? undefined : `exited with code ${code}`;
 }
 
-/** SIGTERM, and SIGKILL for whatever is left after the grace. With no grace, SIGKILL at once. */
-export async function endFamily(leader: ProcessIdentity | undefined, tag: string, graceMs: number): Promise<void> {
+/** SIGTERM, or `ownSignal` to the leader alone, and SIGKILL for whatever is left after the grace. With no grace, SIGKILL at once. */
+export async function endFamily(
+  leader: ProcessIdentity | undefined,
+  tag: string,
+  graceMs: number,
+  ownSignal?: NodeJS.Signals,
+): Promise<void> {
   if (!leader) return;
   // The signal is sent at each look, to catch children that were born since the last.
   const awaitEnd = (timeoutMs: number, signal?: NodeJS.Signals) => {
@@ -62,7 +67,7 @@ export async function endFamily(leader: ProcessIdentity | undefined, tag: string
   const kill = () => awaitEnd(KILL_PATIENCE_MS, 'SIGKILL');
   if (graceMs === 0) return kill();
   const family = familyOf(leader, tag);
-  signalAll(family, 'SIGTERM');
+  signalAll(ownSignal ? family.filter((pid) => pid === leader.pid) : family, ownSignal ?? 'SIGTERM');
   signalAll(family, 'SIGCONT');
   // All of them: a shell in front of the server ends at once, while the server is still saving.
   await awaitEnd(graceMs).catch(kill);

@@ -91,8 +91,9 @@ export class Supervisor {
     return this.halting;
   }
 
-  private endProcess(graceMs: number): Promise<void> {
-    return endFamily(this.stored.running?.identity, this.stored.assignment.tag, graceMs);
+  private async endProcess(graceMs: number): Promise<void> {
+    const { stopSignal } = (await this.driver().catch(() => undefined)) ?? {};
+    return endFamily(this.stored.running?.identity, this.stored.assignment.tag, graceMs, stopSignal);
   }
 
   private async supervise(signal: AbortSignal): Promise<void> {

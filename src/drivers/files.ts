@@ -20,3 +20,6 @@ export async function readJson<T>(path: string): Promise<T | undefined> {
   const text = await readIfThere(path);
   return text === undefined ? undefined : JSON.parse(text);
 }
+
+/** A new name beside `path`, for data that is replaced. Nothing ever deletes it. */
+export const asidePath = (path: string): string => `${path}.set-aside.${Date.now()}`;

@@ -1,7 +1,9 @@
 import type * as z from 'zod/mini';
 import type { HookContext, Hooks } from '../../lib/groups.js';
+import type { Json } from '../../lib/index.js';
 import type { ProcessState, Seat, SetView } from '../planner/observed.ts';
-import type { Grant } from '../planner/records.ts';
+import type { Grant, Passwords } from '../planner/records.ts';
+import type { Primitives } from '../replication/primitives.ts';
 import type { EtcdAccess, EtcdOptions } from '../store/interface.ts';
 
 export interface Launch {
@@ -13,7 +15,7 @@ export interface Launch {
 /** The member's server, which the agent supervises and whose output it logs. */
 export interface Server {
   readonly state: ProcessState;
-  /** Stops the server if it runs, and asks the driver's `launch` again. With no grace, it is killed. */
+  /** Stops the server if it runs, and asks the driver's `launch` again, without waiting for that. With no grace, it is killed. */
   restart(graceMs?: number): Promise<void>;
   /** Its last lines. */
   output(): Promise<string[]>;
@@ -63,6 +65,34 @@ export interface Driver extends DriverHooks {
   /** Throws, with the reason, unless the running server can serve. */
   probe(signal: AbortSignal): Promise<void>;
   obey?(order: Order): Promise<void>;
+  /** Sent to the server alone, to stop it. */
+  stopSignal?: NodeJS.Signals;
+}
+
+export interface ReplicaContext<Options> extends DriverContext<Options> {
+  /** They are read anew each time. */
+  passwords(): Passwords;
+  /** Paths. `identity` is a certificate for the node's address, with its key. Both files may be replaced: see `retune`. */
+  tls: { authority: string; identity: string };
+}
+
+/** What makes a driver's service a replica set that its members' agents fail over. */
+export interface Replication<Options> {
+  /**
+   * `enforced`: the server holds commits back for the followers that it is told to. `observed`: a client can ask
+   * how many followers have a write, and any of them counts. `none`: neither.
+   */
+  acknowledgement(options: Options): 'enforced' | 'observed' | 'none';
+  /** A server that restarts may have lost writes, and no longer knows its position. */
+  isForgetful?: boolean;
+  /** Every member takes writes, so there is no failover, and no member's data is ever rewound. */
+  isEveryoneWritable?(options: Options): boolean;
+  /** Those who get a generated password, besides the administrator. */
+  users?(options: Options): string[];
+  /** `admin_url`, `admin_password`, `users`, and any more. */
+  outputs(service: { port: number; options: Options; addresses: string[]; passwords: Passwords }): Record<string, Json>;
+  /** Imports the driver's code, which only the agent needs. */
+  create(context: ReplicaContext<Options>): Promise<Primitives<Options>>;
 }
 
 export interface SetContext<Options> extends Pick<EtcdOptions, 'title' | 'tunnel' | 'certificateHint'> {
@@ -111,8 +141,11 @@ export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$Z
   ports?(service: { port: number; options: z.output<z.ZodMiniObject<Keys>> }): number[];
   /** Reports faults that the keys' schemas do not find, each at a path within the service. */
   check?(options: z.output<z.ZodMiniObject<Keys>>, fault: (path: string[], message: string) => void): void;
-  /** Imports the driver's code, which only the agent needs. */
-  create(context: DriverContext<z.output<z.ZodMiniObject<Keys>>>): Promise<Driver>;
-  /** A driver with this makes a replica set. Any other makes a peer group. */
+  /** Keys that name a file. It is copied to each member, and the driver gets its path within the member's folder. */
+  fileKeys?: string[];
+  /** Imports the driver's code, which only the agent needs. A driver has either this or `replication`. */
+  create?(context: DriverContext<z.output<z.ZodMiniObject<Keys>>>): Promise<Driver>;
+  replication?: Replication<z.output<z.ZodMiniObject<Keys>>>;
+  /** For a replica set that elects its own leader. A driver with neither this nor `replication` makes a peer group. */
   administer?(context: SetContext<z.output<z.ZodMiniObject<Keys>>>): Promise<SetAdmin>;
 }

@@ -96,6 +96,14 @@ export interface Grant {
   mayWrite: boolean;
 }
 
+/** Those of a replica set. Each is made of letters and digits. */
+export interface Passwords {
+  admin: string;
+  /** With which the members prove themselves to each other. */
+  replication: string;
+  users: Record<string, string>;
+}
+
 /** What one holder has been issued. Certificates are on record before they leave this process. */
 export interface CredentialRecord {
   /** A server or a client is a member. A guest is a machine that runs `muster join`. */

@@ -7,7 +7,7 @@ import { promisify } from 'node:util';
 import { MusterError, messageOf } from '../../base/errors.ts';
 import { writeWhole } from '../../base/write-whole.ts';
 import { CREDENTIALS, SNAPSHOT } from '../../host/interface.ts';
-import { readJson } from '../files.ts';
+import { asidePath, readJson } from '../files.ts';
 import type { Driver, Launch, Order } from '../interface.ts';
 import { findProgram } from '../server-program.ts';
 import { type Context, type Flags, firstFlags, launchOf, toArguments, urlOf } from './launch.ts';
@@ -86,7 +86,7 @@ export class EtcdDriver implements Driver {
     await this.halt();
     if (order.kind === 'join') flags['initial-cluster-state'] = 'existing';
     else if (order.kind === 'revive') flags['force-new-cluster'] = true;
-    else if (existsSync(this.state)) await rename(this.state, `${this.state}.set-aside.${Date.now()}`);
+    else if (existsSync(this.state)) await rename(this.state, asidePath(this.state));
     if (unpacked) await rename(unpacked, this.state);
     this.keep({ token, flags, hasServed: false });
     await this.context.server.restart();

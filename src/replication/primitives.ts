@@ -1,0 +1,94 @@
+// What a datastore has to be able to do, for its members' agents to fail it over. The order is not its business.
+
+export interface Replica {
+  /** Letters and digits. */
+  id: string;
+  node: string;
+  address: string;
+}
+
+/** One epoch of a set, as its servers need to know it. */
+export interface Term {
+  epoch: number;
+  /** What `identity` gives for this set's data. */
+  dataId: string;
+  leader: Replica;
+  /** The others who may replicate from it. */
+  followers: Replica[];
+  /** The server holds each commit back until `needed` of these followers have it on disk. Zero is asynchronous. */
+  voters: string[];
+  needed: number;
+}
+
+export interface Sight {
+  /** It takes writes as the leader. */
+  isLeading: boolean;
+  /** It is connected to the leader that it was last told to follow, and is receiving its changes. */
+  isStreaming: boolean;
+  /** That leader answers, and yet it will never stream from it without a fresh copy. */
+  isStranded?: boolean;
+  /** How much of the set's history it has, in a unit that only grows, also from one leader to the next. */
+  position: number;
+  /** On a leader: the position of each follower that streams from it in this term, by id. */
+  followers: Record<string, number>;
+  /** Why it does not stream, if the server says. */
+  detail?: string;
+}
+
+/**
+ * `rewind`: the end of its data is not in the leader's history. `reseed`: it has no data, or none that can be trusted.
+ * `refill`: its data is in that history, but it has forgotten how far, so nothing needs to be set aside.
+ */
+export type Realignment = 'rewind' | 'reseed' | 'refill';
+
+/**
+ * Calls come one at a time, but for `look` and `leads`. Each may be repeated, also by a later agent that
+ * remembers nothing, and each rejects promptly when its signal aborts. That happens if the server exits unasked.
+ *
+ * Two things make failover safe. A server always starts closed: it takes no writes, follows nobody, and feeds
+ * nobody. And a leader feeds only the followers of its latest term, under that term's epoch: a member that
+ * still follows it in an earlier epoch must neither receive from it, nor count as having acknowledged.
+ */
+export interface Primitives<Options = unknown> {
+  /** Throws if the server could not run on its data with these options. It changes nothing, as another may be running. */
+  vet(): Promise<void>;
+  /** Which set the data on disk belongs to. Undefined if there is none. It needs no server. */
+  identity(): Promise<string | undefined>;
+  /** Makes the data of a new set, whole or not at all. No server is running. */
+  create(signal: AbortSignal): Promise<void>;
+  /** How to start the server, closed. It is asked only where there is data, or during `realign`. Undefined holds it back. */
+  launch(): Promise<{ argv: string[]; env?: Record<string, string> } | undefined>;
+  /** Rejects if the server does not answer, or is still starting. It is asked several times a second, so it has to be cheap. */
+  look(signal: AbortSignal): Promise<Sight>;
+  /**
+   * Closes the server, whether it leads or follows, and sees that it is closed. No client is told afterwards that a
+   * write succeeded, not even one that was waiting. Gives the position of all that it has durably received.
+   */
+  detach(signal: AbortSignal): Promise<number>;
+  /**
+   * Makes it the leader, or brings a leader up to date with its term and its users. It takes no write before the term's
+   * acknowledgements are in force. Gives a position that is past every write which was acknowledged on earlier terms.
+   * It must not wait for a follower, as there may be none.
+   */
+  lead(term: Term, signal: AbortSignal): Promise<number>;
+  /** Has a leader take no more writes, and returns once `detach` would give the same position here and on the heir. */
+  drain(heir: Replica, signal: AbortSignal): Promise<void>;
+  /** Has it replicate from the term's leader, which may not be ready yet. A member that does so already is not disturbed. */
+  follow(term: Term, signal: AbortSignal): Promise<void>;
+  /**
+   * Makes its data a copy of the leader's, with what that replaces set aside, and follows. It returns once it streams in this
+   * term, and has all that the leader had at the call. Its server may be held back until it calls `server.restart`.
+   */
+  realign(term: Term, how: Realignment, signal: AbortSignal): Promise<void>;
+  /** Whether another member's server answers, as a leader. */
+  leads(other: Replica, signal: AbortSignal): Promise<boolean>;
+  /**
+   * Has the running server take up these options, which have been vetted, and its certificate and passwords as they
+   * are now. False if only a restart would do that. After true, these are the options from then on.
+   */
+  retune(options: Options, signal: AbortSignal): Promise<boolean>;
+  /** Ends its connections. */
+  close(): void;
+  /** Sent to the server alone, to stop it. Default: SIGTERM, to it and all its descendants. */
+  stopSignal?: 'SIGINT' | 'SIGTERM';
+}
