@@ -8,7 +8,7 @@ import { type Intent, look, operate } from '../engine/operation.ts';
 import { compact, readSnapshot, toRecover } from '../engine/set-verbs.ts';
 import { statusOf } from '../engine/status.ts';
 import type { World } from '../engine/world.ts';
-import { CONTROLLER } from '../plan/model.ts';
+import { CONSENSUS, CONTROLLER } from '../plan/model.ts';
 import { outputsOf } from '../planner/outputs.ts';
 import { apply, plan } from './apply.ts';
 import { issueCertificate } from './certificate.ts';
@@ -68,7 +68,8 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     destroy: (options = {}) => changing((ledger, world, found) => destroy(ledger, world, found, options)),
     resolve: (service, outcome) => changing((ledger, world) => resolveOnce(world, ledger, service, outcome)),
     async recover(options = {}) {
-      const snapshot = options.snapshot === undefined ? undefined : await openSnapshot(options.snapshot);
+      const snapshot =
+        options.snapshot === undefined ? undefined : await openSnapshot(options.snapshot, options.service ?? CONSENSUS);
       return change('recover', options, (ledger) => toRecover(ledger, { ...options, snapshot }));
     },
     snapshot: (file, options = {}) =>

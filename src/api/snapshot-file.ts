@@ -7,6 +7,7 @@ import { pipeline } from 'node:stream/promises';
 import { MusterError, messageOf } from '../base/errors.ts';
 import type { Content } from '../host/interface.ts';
 import { unreadable } from '../plan/read.ts';
+import { adminOf } from '../planner/credentials.ts';
 
 const SUM_BYTES = 32;
 const SECTOR_BYTES = 512;
@@ -14,14 +15,22 @@ const SECTOR_BYTES = 512;
 const hasSum = (size: number) => size > SECTOR_BYTES && size % SECTOR_BYTES === SUM_BYTES;
 
 /** Checks the whole file, so that a bad one is found before anything is stopped for its sake. */
-export async function openSnapshot(path: string): Promise<Content> {
+export async function openSnapshot(path: string, service?: string): Promise<Content> {
   const hash = createHash('sha256');
+  // The name of its administrator is among its users.
+  const mark = Buffer.from(service === undefined ? '' : adminOf(service));
+  let [tail, isMarked] = [Buffer.alloc(0), false];
   try {
     const stats = statSync(path);
     if (!stats.isFile() || !hasSum(stats.size)) throw new Error('is not a snapshot, or is cut short');
     const start = stats.size - SUM_BYTES;
-    await pipeline(createReadStream(path, { end: start - 1 }), hash);
-    if (!hash.read().equals(await buffer(createReadStream(path, { start })))) throw new Error('is damaged');
+    for await (const part of createReadStream(path, { end: start - 1 })) {
+      hash.update(part);
+      tail = Buffer.concat([tail.subarray(-mark.length - 1), part]);
+      isMarked ||= tail.includes(mark);
+    }
+    if (!hash.digest().equals(await buffer(createReadStream(path, { start })))) throw new Error('is damaged');
+    if (!isMarked) throw new Error(`is a snapshot of another etcd than "${service}"`);
   } catch (error) {
     throw new MusterError('invalid', `${path} ${unreadable(error)}`, '"muster snapshot --out FILE" writes one.');
   }

@@ -21,7 +21,7 @@ export async function found(context: StepContext, { service, node, source }: Wor
   const member = activeOn(context, name, node);
   const { id } = member.record;
   const set = { generation: ledger.sets.get(name)?.generation ?? 1, founder: id };
-  await journal.commit(journal.set('sets', name, { ...set, state: source ? 'recovering' : 'founding' }));
+  await journal.commit(journal.set('sets', name, { ...set, state: source ? 'recovering' : 'founding', source }));
   if (source) {
     await stores.close();
     await Promise.all(replicasOf(ledger, name).map((other) => other.id !== id && halt(context, other)));
@@ -56,7 +56,10 @@ export async function found(context: StepContext, { service, node, source }: Wor
 async function restoreAccess(context: StepContext, isLatest: boolean): Promise<void> {
   const { ledger, journal } = context;
   for (const [name, { kind, grants, isWithdrawn }] of ledger.credentials) {
-    if (kind === 'guest' && grants && !isWithdrawn) await admit(context, name, grants);
+    if (kind !== 'guest' || !grants || isWithdrawn) continue;
+    // It may have had other rights when the copy was made.
+    await (await context.stores.admin(CONSENSUS)).dismiss(name);
+    await admit(context, name, grants);
   }
   if (isLatest) return;
   const store = await context.stores.clusterStore();

@@ -84,6 +84,17 @@ export class Observer {
     return seen;
   }
 
+  /** Looks at a set, and again for as long as it may be electing. One look can outlast an election, if a member is silent. */
+  async outwait(service: string): Promise<void> {
+    const { clock, signal } = this;
+    let { view } = await this.lookAtSet(service);
+    const deadlineMs = clock.now() + ELECTION.patienceMs;
+    while (view && !hasQuorum(view) && clock.now() < deadlineMs) {
+      await clock.sleep(ELECTION.pauseMs, signal);
+      ({ view } = await this.lookAtSet(service));
+    }
+  }
+
   async lookAtGroups(): Promise<void> {
     const look = async (service: string) =>
       this.observed.groups.set(service, await observeGroup(this.ledger, this.stores, service));
@@ -91,13 +102,8 @@ export class Observer {
   }
 
   private async lookAtStores(plan: Plan): Promise<void> {
-    const { ledger, clock, observed } = this;
-    const deadlineMs = clock.now() + ELECTION.patienceMs;
-    const lookAtSet = async (service: string) => {
-      const isElecting = ({ view }: SetObservation) => view && !hasQuorum(view) && clock.now() < deadlineMs;
-      while (isElecting(await this.lookAtSet(service))) await clock.sleep(ELECTION.pauseMs, this.signal);
-    };
-    await Promise.all([...ledger.sets].map(([service, { state }]) => state === 'founded' && lookAtSet(service)));
+    const { ledger, observed } = this;
+    await Promise.all([...ledger.sets].map(([service, { state }]) => state === 'founded' && this.outwait(service)));
     if (storeChange({ plan, records: ledger })) return;
     const { view, error = new MusterError('failed', 'the cluster store has no quorum') } =
       observed.sets.get(CONSENSUS) ?? {};

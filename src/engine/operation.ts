@@ -30,6 +30,8 @@ export interface Intent {
   reviewed?: ReadonlySet<string>;
   /** A further guard. It throws to refuse. */
   check?(survey: Survey): void;
+  /** A set that is looked at again after consent, which may have taken long, and before `check` is repeated. */
+  recheck?: string;
   /** What goes on record once that has passed, before any step. */
   record?(journal: Journal, survey: Survey): Change[];
   snapshot?: Content;
@@ -167,6 +169,10 @@ async function approve(run: Run, found: Survey, intent: Intent, operation: Opera
   const destructive = steps.filter((step) => step.destructive);
   const isChange = steps.length > 0 && (intent.source !== undefined || run.goal.isTeardown);
   if (!intent.reviewed && (isChange || destructive.length > 0)) await getConsent(preview, operation);
+  if (intent.recheck) {
+    await run.observer.lookAtSet(intent.recheck);
+    intent.check?.(found);
+  }
   run.signal.throwIfAborted();
   return { dataLoss, reviewed: new Set(destructive.map(reviewKey)) };
 }

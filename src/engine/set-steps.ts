@@ -3,14 +3,14 @@
 import { MusterError, messageOf } from '../base/errors.ts';
 import type { Order } from '../drivers/interface.ts';
 import { CONSENSUS } from '../plan/model.ts';
-import { objectionToRemoving, recoveryHint, type Voice } from '../planner/margins.ts';
+import { objectionToAdding, objectionToRemoving, recoveryHint, type Voice } from '../planner/margins.ts';
 import { agentOf, type Seat } from '../planner/observed.ts';
 import { type MemberRecord, memberKey, type SetRecord } from '../planner/records.ts';
 import type { SetWork } from '../planner/steps.ts';
 import { hostOf, nodeOf, type StepContext } from './context.ts';
 import { ActiveMember } from './member.ts';
 import { awaitReady } from './readiness.ts';
-import { handOver, type Sight, steer, unlessQuorum } from './steering.ts';
+import { handOver, steer, unlessQuorum } from './steering.ts';
 
 export type WorkOf<Kind> = Extract<SetWork, { kind: Kind }>;
 
@@ -54,7 +54,8 @@ export async function admit(context: StepContext, { service, node }: WorkOf<'adm
     found = seat && { seat, peers: view.seats };
     if (!seat && member.record.seat) return removedMeanwhile(name);
     return (
-      unlessQuorum(name, sight) ?? (seat ? undefined : (unlessAllUp(name, sight) ?? (() => admin.add(view, address))))
+      unlessQuorum(name, sight) ??
+      (seat ? undefined : (objectionToAdding(name, [...sight.voices.values()]) ?? (() => admin.add(view, address))))
     );
   });
   const { seat, peers } = found as NonNullable<typeof found>;
@@ -80,14 +81,6 @@ const removedMeanwhile = (service: string) =>
     `it was removed from "${service}" while it joined`,
     'Apply again to put a new member there.',
   );
-
-/** A newcomer beside a dead voter would raise the quorum, and not the number who can be part of it. */
-function unlessAllUp(service: string, { voices }: Sight): MusterError | undefined {
-  const down = [...voices.values()].flatMap(({ node, isVoter, isUp }) => (isVoter && !isUp ? node : []));
-  if (down.length === 0) return undefined;
-  const message = `"${service}" takes no new member while these voters are down: ${down.join(', ')}`;
-  return new MusterError('refused', message, 'First repair them, or take them out of the plan.');
-}
 
 export function transfer(context: StepContext, { service, member, to }: WorkOf<'transfer'>): Promise<void> {
   return steer(context, service, (sight) => {

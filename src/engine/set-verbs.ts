@@ -5,6 +5,8 @@ import { MusterError } from '../base/errors.ts';
 import { unknownName } from '../base/suggest.ts';
 import type { Content } from '../host/interface.ts';
 import { CONSENSUS, isPeerGroup, type Plan, type Service } from '../plan/model.ts';
+import { hasExpired } from '../planner/credentials.ts';
+import { marginOf } from '../planner/margins.ts';
 import type { Recovery } from '../planner/observed.ts';
 import type { SetRecord } from '../planner/records.ts';
 import { setOf } from '../planner/recovery.ts';
@@ -55,13 +57,20 @@ export async function toRecover(ledger: Ledger, options: Recovering): Promise<In
     },
     snapshot,
     check: (survey) => checkRecovery(survey, recovery),
+    recheck: name,
     record: (journal, { situation }) => [journal.set('sets', name, setOf(situation, name))],
   };
 }
 
 function checkRecovery({ situation, steps }: Survey, { service, source, accepted }: Recovery): void {
   const { records, observed } = situation;
-  const isWhole = records.sets.get(service)?.state === 'founded' && hasQuorum(observed.sets.get(service)?.view);
+  const [isFounded, view] = [records.sets.get(service)?.state === 'founded', observed.sets.get(service)?.view];
+  if (isFounded && !view && hasExpired(situation, service)) {
+    const message = `certificates of "${service}" have expired, so there is no telling whether it has its quorum`;
+    throw new MusterError('refused', message, '"muster repair" renews them.');
+  }
+  // A majority that answers elects a leader by itself.
+  const isWhole = isFounded && view && (hasQuorum(view) || marginOf(view.seats).tolerated >= 0);
   // Going back to a snapshot may be what is wanted, after a wrong write.
   if (isWhole && source !== 'snapshot') {
     const hint = '"muster repair" mends members that are down, and "muster apply" removes those that leave the plan.';

@@ -56,6 +56,13 @@ export function consensusEndpoints({ plan, records }: Pick<Situation, 'plan' | '
 export const isDue = ({ renewMs }: CredentialRecord, nowMs: number): boolean =>
   renewMs !== undefined && renewMs <= nowMs;
 
+/** Whether a set may be out of sight only because a certificate of its own has run out. */
+export const hasExpired = ({ records, observed }: Situation, set: string): boolean =>
+  [
+    adminOf(set),
+    ...replicasOf(records, set).flatMap(({ id, node }) => (observed.nodes.get(node)?.state === 'up' ? id : [])),
+  ].some((name) => (records.credentials.get(name)?.expiresMs ?? Number.POSITIVE_INFINITY) <= observed.nowMs);
+
 function reasonToIssue(
   record: CredentialRecord | undefined,
   terms: Pick<Terms, 'digest' | 'endpoints'>,

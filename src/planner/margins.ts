@@ -24,9 +24,9 @@ If they are lost for good: muster recover ${service} --accept-data-loss=${servic
 export function noQuorum(service: string, voices: Voice[], code: 'refused' | 'failed'): MusterError {
   const down = downIn(voices);
   const why =
-    down.length > 0
+    marginOf(voices).tolerated < 0
       ? `of its ${marginOf(voices).voters} voters, these are down: ${down.join(', ')}`
-      : 'it has no leader';
+      : 'most of its voters answer, but they have yet to elect a leader';
   return new MusterError(code, `"${service}" has no quorum: ${why}`, recoveryHint(service));
 }
 
@@ -41,6 +41,13 @@ export function objectionToRemoving(service: string, voices: Voice[], leaver: Vo
   if (voters > 0) return tolerated < 0 ? wouldLoseQuorum(`removing ${leaver.node}`, service, voices) : undefined;
   const hint = 'First give it a member on another node, which then takes over.';
   return new MusterError('refused', `${leaver.node} has the last copy of the data of "${service}"`, hint);
+}
+
+/** A newcomer beside a dead voter would raise the quorum, and not the number who can be part of it. */
+export function objectionToAdding(service: string, voices: Voice[]): MusterError | undefined {
+  if (downIn(voices).length === 0) return undefined;
+  const message = `"${service}" takes no new member while these voters are down: ${downIn(voices).join(', ')}`;
+  return new MusterError('refused', message, 'First repair them, or take them out of the plan.');
 }
 
 const withDown = (voices: Voice[], down: Voice) =>
@@ -96,7 +103,8 @@ class Projection {
       }
     }
     const refusal = voice && work.kind === 'expel' ? objectionToRemoving(service, before, voice) : step.refusal;
-    return { ...step, margin: marginOf([...voices.values()]), refusal };
+    const warning = (work.kind === 'admit' && objectionToAdding(service, before)?.message) || step.warning;
+    return { ...step, margin: marginOf([...voices.values()]), refusal, warning };
   }
 
   private seatOn(node: string): string | undefined {

@@ -88,6 +88,8 @@ export interface SetRecord {
   generation: number;
   /** The id of the member with which this generation began. */
   founder: string;
+  /** What a recovery that is under way begins from. */
+  source?: 'survivor' | 'snapshot' | 'nothing';
 }
 
 /** A right to the keys under a prefix. */

@@ -14,8 +14,17 @@ export function setOf(situation: Situation, service: string): SetRecord | undefi
   return {
     generation: recovery.generation,
     state: 'recovering',
+    source: recovery.source,
     founder: founderFor(situation, recovery, record)?.id ?? '',
   };
+}
+
+const FLAGS = { survivor: '', snapshot: ' --snapshot FILE', nothing: ' --empty' };
+
+export function unfinishedRecovery(service: string, { source = 'survivor' }: SetRecord): MusterError {
+  const hint = `Finish it: muster recover ${service}${FLAGS[source]} --accept-data-loss=${service}`;
+  const other = source === 'survivor' ? '' : '\nOr go back to the data of another member, with --from NODE.';
+  return new MusterError('refused', `the recovery of "${service}" is unfinished`, hint + other);
 }
 
 /** Undefined if it has to be a new member. */
@@ -32,11 +41,15 @@ function founderFor(
     const planned = plan.services.find(({ name }) => name === service)?.nodes;
     return reachable.find((member) => planned?.includes(member.node)) ?? reachable[0];
   }
+  const isSpoiled = record.state === 'recovering' && record.source !== 'survivor';
+  if (isSpoiled && node === undefined) throw unfinishedRecovery(service, record);
   const view = observed.sets.get(service)?.view;
   const seat = (member: MemberRecord) => view && seatOf(records, view, member);
   // What is left over from before an earlier recovery has none of the writes since.
   const latest = Math.max(...replicasOf(records, service).map((member) => member.seat?.generation ?? 0));
-  const survivors = reachable.filter((member) => member.seat?.generation === latest && seat(member)?.isVoter !== false);
+  const survivors = reachable
+    .filter((member) => member.seat?.generation === latest && seat(member)?.isVoter !== false)
+    .filter(({ id }) => !isSpoiled || id !== record.founder);
   const nodes = survivors.map((member) => member.node);
   const begun = record.state === 'recovering' ? record.founder : undefined;
   const named = survivors.find((member) => (node === undefined ? member.id === begun : member.node === node));
@@ -53,7 +66,11 @@ function founderFor(
   const position = (member: MemberRecord) => seat(member)?.position ?? -1;
   if (survivors.length > 1 && survivors.some((member) => position(member) < 0)) {
     const message = `not all survivors of "${service}" answer, so there is no telling which has the latest data`;
-    throw new MusterError('refused', message, `Choose with --from: ${nodes.join(', ')}`);
+    throw new MusterError(
+      'refused',
+      message,
+      `"muster repair" may bring them back, with nothing lost. Or choose with --from: ${nodes.join(', ')}`,
+    );
   }
   return survivors.sort((a, b) => position(b) - position(a))[0];
 }

@@ -1,14 +1,13 @@
 // The steps that change who is in a replica set. They form one chain, as a set takes one change at a time.
 
-import { MusterError } from '../base/errors.ts';
 import { isReplicaSet, type Service } from '../plan/model.ts';
-import { adminOf } from './credentials.ts';
+import { adminOf, hasExpired } from './credentials.ts';
 import type { Departures, Leaver } from './departures.ts';
-import { recoveryHint } from './margins.ts';
+import { marginOf, recoveryHint } from './margins.ts';
 import type { Fate } from './nodes.ts';
 import type { Seat, SetView } from './observed.ts';
 import { type MemberRecord, memberKey, type SetRecord } from './records.ts';
-import { setOf } from './recovery.ts';
+import { setOf, unfinishedRecovery } from './recovery.ts';
 import { lastGates, relationsOf } from './removals.ts';
 import { hasQuorum, labelOf, seatOf, strangersIn } from './seats.ts';
 import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
@@ -54,11 +53,7 @@ export class SetPlanner {
     // With no member wanted, the set goes as a whole.
     if (!isReplicaSet(service) || service.nodes.length === 0) return [];
     if (set?.state === 'recovering' && situation.goal.recovery?.service !== name) {
-      const refusal = new MusterError(
-        'refused',
-        `the recovery of "${name}" is unfinished`,
-        'Run "muster recover" again.',
-      );
+      const refusal = unfinishedRecovery(name, set);
       return [{ ...this.asQuorum(blocked(stepId.quorum(name), name, refusal, [])), refusal }];
     }
     const founder = set?.state === 'founded' ? this.consult() : this.found();
@@ -97,7 +92,8 @@ export class SetPlanner {
     const { name, service, view, situation } = this;
     if (hasQuorum(view)) return;
     const detail = situation.observed.sets.get(name)?.error?.message ?? 'it has no quorum';
-    const warning = `"${name}" has no quorum. ${recoveryHint(name)}`;
+    const isLost = view ? marginOf(view.seats).tolerated < 0 : !hasExpired(situation, name);
+    const warning = isLost ? `"${name}" has no quorum. ${recoveryHint(name)}` : undefined;
     const fields = { action: 'reach', service: name, detail, warning, after: this.mending() };
     this.add(this.asQuorum(makeStep({ id: stepId.quorum(name), ...fields, work: { kind: 'consult', service } })));
   }

@@ -113,6 +113,7 @@ test('status warns of certificates that are due, and apply renews them without a
   const warnings = async () => (await shop.json('status')).warnings.join('\n');
   await expect.poll(warnings).toMatch(/the certificate of ring on a expire[sd] at .*"muster apply" renews it/);
   await expect.poll(async () => (await shop.quorum()).detail).toContain('wrong certificate for the cluster store');
+  expect(await shop.exits(3, 'recover', '--from', 'a', '--yes')).toContain('"muster repair" renews them');
 
   await shop.move('abcde');
   await shop.expectVoters(...'abcde');

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { deployment } from '../../lib/index.js';
 import { etcdIn, HASTY, localConsensus } from '../support/consensus.ts';
 import { localPlan, noting, project } from '../support/project.ts';
 
@@ -44,7 +45,7 @@ test('recover rebuilds from the survivor with the latest data, and only once the
   await expect.poll(() => shop.put('late').catch(String)).toBe('OK');
   await shop.takeDown('b');
   await expect.poll(shop.quorum).toMatchObject({ leader: null });
-  expect(await shop.exits(3, 'recover', ...ACCEPT)).toContain('Choose with --from: a, b, c');
+  expect(await shop.exits(3, 'recover', ...ACCEPT)).toContain('choose with --from: a, b, c');
   expect(await shop.exits(1, 'recover', '--from', 'd', ...ACCEPT)).toContain('Survivors');
 
   const recovery = shop.start('recover', '--from', 'c', ...ACCEPT);
@@ -54,9 +55,40 @@ test('recover rebuilds from the survivor with the latest data, and only once the
   await shop.expectRecovered(['early', 'late'], before);
 });
 
+test('recover gives up if the quorum has come back while it waited for consent', async () => {
+  const shop = localConsensus();
+  await shop.move('abc');
+  const frozen = (await shop.members('consensus')).slice(0, 2);
+  for (const { pid } of frozen) process.kill(pid, 'SIGSTOP');
+  const confirm = async () => {
+    for (const { pid } of frozen) process.kill(pid, 'SIGCONT');
+    await expect.poll(shop.quorum).toMatchObject({ healthy: true });
+    return true;
+  };
+  const library = deployment({ file: join(shop.folder, 'muster.yaml'), state: shop.state });
+  await expect(library.recover({ from: 'c', acceptDataLoss: ['consensus'], confirm })).rejects.toThrow(
+    'has its quorum',
+  );
+  await shop.expectVoters(...'abc');
+});
+
+test('a member that an older ledger does not know is replaced by a new one', async () => {
+  const shop = localConsensus({}, { idle: { role: 'app', run: 'sleep 1000' } });
+  shop.env.MUSTER_PASSPHRASE = 'a long passphrase';
+  await shop.move('abc', { nodes: { c: { roles: [] } } });
+  await shop.ok('state', 'export', 'backup');
+  await shop.move('abc');
+  await shop.ok('state', 'import', 'backup', '--discard-existing');
+  await shop.apply();
+  await shop.expectVoters(...'abc');
+});
+
 test('recover goes back to a snapshot, and a group that has changed since is taken from the ledger', async () => {
   const shop = await deployed();
+  const certify = (group) => shop.ok('certificate', 'barn', '--cluster-key', 'farm', '--group', group, '--out', 'barn');
+  await certify('one');
   await shop.ok('snapshot', '--out', 'copy.db');
+  await certify('two');
   expect((await shop.spawn('etcdctl', 'snapshot', 'status', 'copy.db').ended).code).toBe(0);
   await shop.put('late');
   await shop.move('abc', edge(3));
@@ -68,10 +100,18 @@ test('recover goes back to a snapshot, and a group that has changed since is tak
   for (const [file, fault] of Object.entries(faults)) {
     expect(await shop.exits(1, 'recover', '--snapshot', file, ...ACCEPT)).toContain(fault);
   }
+  expect(await shop.exits(1, 'recover', 'kv', '--snapshot', 'copy.db')).toContain('of another etcd than "kv"');
   expect(await shop.exits(1, 'snapshot', '--out', 'muster.yaml')).toContain('exists, and is not a snapshot');
   expect(await shop.exits(3, 'recover', '--snapshot', 'copy.db', '--yes')).toContain('all writes since the snapshot');
+  const isRestoring = ({ message }) => message === 'waiting until ready';
+  expect(await shop.killAt(isRestoring, 'recover', '--snapshot', 'copy.db', ACCEPT[1])).toBe(true);
+  for (const verb of ['apply', 'recover']) {
+    expect(await shop.exits(3, verb, ...ACCEPT)).toContain('muster recover consensus --snapshot FILE');
+  }
   await shop.ok('recover', '--snapshot', 'copy.db', ...ACCEPT);
   await shop.expectRecovered(['early'], before);
+  const guest = await (await shop.admin()).ctl('user', 'get', 'join.barn');
+  expect(guest.match(/keys\.\w+/g)).toHaveLength(1);
 });
 
 test('a store whose machines are all lost is never founded anew by apply, and recover --empty does that', async () => {

@@ -114,7 +114,7 @@ export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {
       self.remove('log');
       return lines;
     },
-    loseMachine: (node) => rmSync(join(self.state, 'shop/nodes', node), { recursive: true }),
+    loseMachine: (node) => rmSync(join(self.state, 'shop/nodes', node), { recursive: true, maxRetries: 5 }),
     touch: (name) => writeFiles(notes, { [name]: '' }),
     remove: (name) => rmSync(join(notes, name), { force: true }),
   };

@@ -15,6 +15,7 @@ import { findUnpacker, unpack } from './unpack.ts';
 
 /** What the member has been told to be. It is part of the agent's stored state. Without one, it stays stopped. */
 interface Ticket {
+  /** It begins with the member's id. */
   token: string;
   flags: Flags;
   /** It has served. From then on it starts only from its own data. */
@@ -85,8 +86,8 @@ export class EtcdDriver implements Driver {
     const unpacked = await this.prepare(order.kind, flags);
     await this.halt();
     if (order.kind === 'join') flags['initial-cluster-state'] = 'existing';
-    else if (order.kind === 'revive') flags['force-new-cluster'] = true;
-    else if (existsSync(this.state)) await rename(this.state, asidePath(this.state));
+    if (order.kind === 'revive') flags['force-new-cluster'] = true;
+    else if (earlier?.token !== token && existsSync(this.state)) await rename(this.state, asidePath(this.state));
     if (unpacked) await rename(unpacked, this.state);
     this.keep({ token, flags, hasServed: false });
     await this.context.server.restart();
@@ -120,8 +121,10 @@ export class EtcdDriver implements Driver {
     return findProgram(this.context, ['etcd'], 'etcd-server');
   }
 
-  private ticket(): Promise<Ticket | null | undefined> {
-    return readJson(this.ticketFile);
+  /** One that a member left here which the ledger has forgotten is not this member's. */
+  private async ticket(): Promise<Ticket | undefined> {
+    const ticket = await readJson<Ticket | null>(this.ticketFile);
+    return ticket?.token.startsWith(this.context.self.id) ? ticket : undefined;
   }
 
   private keep(ticket: Ticket | null): void {
