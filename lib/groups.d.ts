@@ -28,7 +28,9 @@ export type GroupState =
   | 'leaving, config changing'
   | 'leaving, resyncing'
   | 'finished leaving'
-  | 'invalid cluster state';
+  | 'invalid cluster state'
+  /** Of a replica set that has no leader. */
+  | 'electing';
 
 export interface GroupMember {
   id: string;
@@ -37,6 +39,8 @@ export interface GroupMember {
   site?: string;
   state: MemberState;
   heartbeat: 'alive' | 'unreachable';
+  /** In a replica set. */
+  leader?: boolean;
   /** What its driver has published, such as Cassandra's host id. */
   facts?: Record<string, string>;
 }

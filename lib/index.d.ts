@@ -1,7 +1,15 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
 import type { GroupState, GroupView, Holdup, MarkFailedOptions, MemberState } from './groups.js';
-import type { CertificateOptions, IssuedCertificate, Margin, QuorumStatus, RecoverOptions } from './sets.js';
+import type {
+  CertificateOptions,
+  IssuedCertificate,
+  LeaderOptions,
+  Leadership,
+  Margin,
+  QuorumStatus,
+  RecoverOptions,
+} from './sets.js';
 
 export * from './groups.js';
 export * from './sets.js';
@@ -147,6 +155,8 @@ export interface MemberStatus {
   /** The member's data folder on its node. */
   data: string | null;
   restarts: number;
+  /** In a set that agents fail over: how far it is behind the leader, in its driver's unit. Null if that is not known. */
+  lag?: number | null;
   /** Its state in its peer group. */
   membership?: MemberState;
   detail?: string;
@@ -248,6 +258,13 @@ export interface Deployment {
   /** For these two, `service` is an etcd that Muster runs. Default `consensus`. */
   snapshot(file: string, options?: { service?: string; signal?: AbortSignal }): Promise<void>;
   compact(options?: { service?: string; signal?: AbortSignal; onProgress?(message: string): void }): Promise<void>;
+  /** Moves a replica set's lead, with no write lost. Where nobody leads, `acceptDataLoss` has `to` promoted as it is. */
+  switchover(
+    service: string,
+    options?: LeaderOptions & { to?: string; acceptDataLoss?: string[] },
+  ): Promise<Leadership>;
+  pauseFailover(service: string, options?: LeaderOptions): Promise<Leadership>;
+  resumeFailover(service: string, options?: LeaderOptions): Promise<Leadership>;
   /** Lets a machine that is not a node use the cluster store, for some groups without a plan. */
   issueCertificate(holder: string, options: CertificateOptions): Promise<IssuedCertificate>;
   revokeCertificate(holder: string): Promise<void>;

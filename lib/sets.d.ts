@@ -1,4 +1,4 @@
-// The public types of replica sets and certificates. docs/etcd.md and docs/security.md explain them.
+// The public types of replica sets and certificates. docs/replica-sets.md, docs/etcd.md and docs/security.md explain them.
 
 /** What a replica set has to spare. */
 export interface Margin {
@@ -18,6 +18,18 @@ export interface QuorumStatus {
   /** Null if no member answers. */
   margin: Margin | null;
   detail?: string;
+  /** For a set that agents fail over: its epoch, and whether failover is paused. */
+  epoch?: number;
+  paused?: boolean;
+}
+
+export interface LeaderOptions {
+  signal?: AbortSignal;
+  onProgress?(message: string): void;
+}
+
+export interface Leadership extends Pick<QuorumStatus, 'leader' | 'epoch' | 'paused'> {
+  service: string;
 }
 
 export interface RecoverOptions {

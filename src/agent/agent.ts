@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import { messageOf } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
@@ -53,6 +54,8 @@ export class Agent {
         return this.inTurn(request.service, () =>
           this.change(request.service, request.assignment, request.assignment.stopTimeoutMs),
         );
+      case 'adjust':
+        return this.inTurn(request.service, () => this.adjust(request.service, request.assignment));
       case 'unassign':
         return this.inTurn(request.service, () => this.change(request.service, undefined, request.stopTimeoutMs));
       case 'attach':
@@ -61,7 +64,8 @@ export class Agent {
         return this.inTurn(`${request.service} peer`, () => this.changePart(request.service, undefined));
       case 'entrust':
         for (const [path, base64] of request.files) writeWhole(path, Buffer.from(base64, 'base64'));
-        this.parts.get(request.service)?.peer?.reconnect();
+        this.parts.get(request.service)?.peer?.door.reconnect();
+        (await this.members.get(request.service)?.driver())?.onEntrusted?.();
         return null;
       case 'order':
         return this.inTurn(request.service, () => this.order(request.service, request.order));
@@ -74,16 +78,22 @@ export class Agent {
 
   async rotateLogs(): Promise<void> {
     const runs = [...this.members.values()].map(({ stored }) => stored.assignment.log);
+    const events = runs.map((log) => `${dirname(log)}/${HOOKS_LOG}`);
     const hooks = [...this.parts.values()].flatMap(({ stored }) =>
       [HOOKS_LOG, HOOK_OUTPUT].map((name) => `${stored.attachment.privateFolder}/${name}`),
     );
-    for (const file of ['agent.log', ...runs, ...hooks]) {
+    for (const file of new Set(['agent.log', ...runs, ...events, ...hooks])) {
       await rotate(file).catch((error) => log(`cannot rotate ${file}: ${error.message}`));
     }
   }
 
-  private status(): Results['status'] {
+  private async status(): Promise<Results['status']> {
+    const led = [...this.members].filter(([, { stored }]) => stored.assignment.driver?.set);
+    const states = await Promise.all(
+      led.map(async ([, each]) => (await each.driver().catch(() => undefined))?.replica),
+    );
     return {
+      replicas: led.flatMap(([service], index) => (states[index] ? [[service, states[index]]] : [])),
       pid: process.pid,
       version: this.version,
       processes: [...this.members].map(([service, supervisor]) => [service, supervisor.state]),
@@ -104,7 +114,8 @@ export class Agent {
 
   private async order(service: string, order: Order): Promise<null> {
     const driver = await this.members.get(service)?.driver();
-    if (!driver?.obey && order.kind !== 'halt') throw new Error(`${service} has no server here`);
+    if (!driver?.obey && order.kind !== 'halt' && order.kind !== 'retire')
+      throw new Error(`${service} has no server here`);
     await driver?.obey?.(order);
     return null;
   }
@@ -115,7 +126,7 @@ export class Agent {
     const current = this.members.get(service);
     if (current?.state.pid && current.stored.assignment.version === assignment?.version) return null;
     const next = assignment && this.supervisorOf(service, { assignment, restarts: 0 });
-    await (await next?.driver())?.vet?.();
+    await (await next?.driver())?.vet?.(current !== undefined);
     await current?.stop(stopTimeoutMs);
     if (next) this.members.set(service, next);
     else this.members.delete(service);
@@ -123,6 +134,16 @@ export class Agent {
     next?.start();
     this.save();
     return null;
+  }
+
+  private async adjust(service: string, assignment: Assignment): Promise<boolean> {
+    const current = this.members.get(service);
+    await (await this.supervisorOf(service, { assignment, restarts: 0 }).driver())?.vet?.(current !== undefined);
+    if (!current?.state.pid || current.stored.assignment.basis !== assignment.basis) return false;
+    if (!(await (await current.driver())?.retune?.(assignment.driver?.options ?? {}))) return false;
+    current.stored.assignment = assignment;
+    this.save();
+    return true;
   }
 
   private async changePart(service: string, attachment: Attachment | undefined): Promise<null> {

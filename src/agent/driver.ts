@@ -28,6 +28,7 @@ export async function createDriver(supervisor: Supervisor): Promise<Driver | und
   const name = supervisor.stored.assignment.driver?.name;
   if (name === undefined) return undefined;
   const definition = (await import('../drivers/index.ts')).drivers.find((each) => each.name === name);
+  if (definition?.replication) return (await import('./replica.ts')).AgentReplica.create(supervisor, definition);
   if (!definition?.create) throw new Error(`this agent has no driver "${name}"`);
   return definition.create(contextOf(supervisor));
 }

@@ -45,7 +45,9 @@ export class HookPrograms {
     const { view, self, change, failed } = context;
     writeFileSync(this.file.view, `${JSON.stringify(view, null, 2)}\n`, { mode: 0o600 });
     writeFileSync(this.file.call, JSON.stringify({ self, change, failed }), { mode: 0o600 });
+    const leader = view.members.find((member) => member.leader);
     const env = {
+      ...(leader && { MUSTER_LEADER_NODE: leader.node, MUSTER_LEADER_ADDRESS: leader.address }),
       MUSTER_HOOK: hook,
       MUSTER_ID: self.id,
       MUSTER_VIEW: this.file.view,

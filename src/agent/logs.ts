@@ -1,10 +1,19 @@
-import { closeSync, createReadStream, createWriteStream, fstatSync, openSync, readSync } from 'node:fs';
+import { appendFileSync, closeSync, createReadStream, createWriteStream, fstatSync, openSync, readSync } from 'node:fs';
 import { rename, stat, truncate } from 'node:fs/promises';
 import { pipeline } from 'node:stream/promises';
 import type { Chunk } from '../base/lines.ts';
+import { HOOKS_LOG } from './protocol.ts';
 
 const LARGEST_CHUNK_BYTES = 256 * 1024;
 const LARGEST_LOG_BYTES = 10 * 1024 * 1024;
+
+export function logLine(privateFolder: string, message: string): void {
+  try {
+    appendFileSync(`${privateFolder}/${HOOKS_LOG}`, `${new Date().toISOString()} ${message}\n`);
+  } catch {
+    // A full disk is no reason to stop taking part.
+  }
+}
 
 /**
  * Keeps a log to 10 MB, with two older files beside it. The process writes straight to the file, so

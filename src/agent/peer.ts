@@ -1,21 +1,19 @@
-import { appendFileSync, readFileSync } from 'node:fs';
 import { systemClock } from '../base/clock.ts';
 import { explain } from '../base/errors.ts';
 import { Redactor } from '../base/redact.ts';
 import { backoffMs } from '../base/retry.ts';
-import { CREDENTIALS } from '../host/interface.ts';
 import type { Hook, Log } from '../membership/hook-runner.ts';
-import { DEFAULT_BATCH_MS, Participant } from '../membership/participant.ts';
+import { DEFAULT_BATCH_MS, Participant, type ParticipantOptions } from '../membership/participant.ts';
 import { MemberRole, WatcherRole } from '../membership/roles.ts';
 import type { HookName } from '../membership/table.ts';
 import type { PeerState } from '../planner/observed.ts';
 import { hookIn } from '../plugins/load.ts';
-import type { EtcdStore } from '../store/etcd/store.ts';
-import { connectStore, openEtcd } from '../store/index.ts';
-import { CLUSTER_STORE, type Store } from '../store/interface.ts';
+import { SetWatcher } from '../replication/watcher.ts';
+import { StoreDoor } from './cluster-store.ts';
 import { HookPrograms } from './hook-programs.ts';
+import { logLine } from './logs.ts';
 import type { Description } from './plugin-process.ts';
-import { type Attachment, HOOKS_LOG } from './protocol.ts';
+import type { Attachment } from './protocol.ts';
 import type { Supervisor } from './supervisor.ts';
 
 const RESTART_MS = { first: 1000, longest: 10_000 };
@@ -31,6 +29,7 @@ export interface Surroundings {
 export class AgentPeer {
   /** Resolves once it has seen the group, or has failed to. */
   readonly looked: Promise<void>;
+  readonly door: StoreDoor;
   private readonly attachment: Attachment;
   private readonly surroundings: Surroundings;
   private readonly redactor: Redactor;
@@ -38,14 +37,14 @@ export class AgentPeer {
   private readonly stopping = new AbortController();
   private readonly loop: Promise<void>;
   private watcher: WatcherRole | undefined;
-  private participant: Participant | undefined;
-  private etcd: EtcdStore | undefined;
+  private participant: Participant | SetWatcher | undefined;
   private fault: string | undefined;
   private onLook = () => {};
 
   constructor(attachment: Attachment, surroundings: Surroundings) {
     this.attachment = attachment;
     this.surroundings = surroundings;
+    this.door = new StoreDoor({ ...attachment, kind: attachment.peering.store, file: attachment.store });
     this.redactor = new Redactor(attachment.secrets);
     this.programs = new HookPrograms(attachment, this.redactor);
     this.looked = new Promise((resolve) => (this.onLook = resolve));
@@ -62,30 +61,8 @@ export class AgentPeer {
     await this.loop;
   }
 
-  /** It has new credentials. After a recovery, the connection that it has may be to what is left of the old store. */
-  reconnect(): void {
-    this.etcd?.reconnect();
-  }
-
-  private async connect(): Promise<Store> {
-    const { store, peering, privateFolder } = this.attachment;
-    if (peering.store === 'sqlite') return connectStore(store);
-    const access = () => JSON.parse(readFileSync(`${privateFolder}/${CREDENTIALS.store}`, 'utf8'));
-    this.etcd = await openEtcd({
-      title: CLUSTER_STORE,
-      access,
-      certificateHint: '"muster apply" renews certificates.',
-    });
-    return this.etcd;
-  }
-
   private readonly log: Log = (level, message) => {
-    if (level === 'debug') return;
-    try {
-      appendFileSync(`${this.attachment.privateFolder}/${HOOKS_LOG}`, `${new Date().toISOString()} ${message}\n`);
-    } catch {
-      // A full disk is no reason to stop taking part.
-    }
+    if (level !== 'debug') logLine(this.attachment.privateFolder, message);
   };
 
   /** A member that has stopped looks again from time to time, so that mending the cause is enough. */
@@ -125,13 +102,13 @@ export class AgentPeer {
     return { ...description, isOneAtATime: isOneAtATime || description.isOneAtATime };
   }
 
-  private create(plugin: Description): Participant {
+  private create(plugin: Description): Participant | SetWatcher {
     const { self, prefix, peering, timeoutMs, clusterKey } = this.attachment;
     this.watcher = peering.isWatcher ? new WatcherRole() : undefined;
     const manner = { self, isSelfJoining: false, isOneAtATime: plugin.isOneAtATime };
-    return new Participant({
+    const options: ParticipantOptions & { onLook(): void } = {
       clock: systemClock,
-      connect: () => this.connect(),
+      connect: this.door.connect,
       prefix,
       self: { ...self, managementAddress: self.address, remoteSeeds: [], clusterKey },
       role: this.watcher ?? new MemberRole(systemClock, manner),
@@ -142,7 +119,8 @@ export class AgentPeer {
       redact: (text) => this.redactor.text(text),
       onLook: () => this.onLook(),
       onFailed: () => this.surroundings.fence(),
-    });
+    };
+    return peering.isOfSet ? new SetWatcher(options) : new Participant(options);
   }
 
   /** The driver's hook, then the plugin's, then the plan's program. */

@@ -3,12 +3,13 @@
 import type { Order } from '../drivers/interface.ts';
 import type { PartSpec, ProcessSpec } from '../host/interface.ts';
 import type { PeerState, ProcessState } from '../planner/observed.ts';
+import type { ReplicaState } from '../replication/replicator.ts';
 
 export const SOCKET = 'agent.sock';
 /** An agent that cannot start says why in this file. */
 export const FAILURE = 'failure';
 
-/** In a member's private folder: what its hooks print, and what becomes of its group. */
+/** In a member's private folder: what its hooks print, and what becomes of its group or set. */
 export const HOOKS_LOG = 'hooks.log';
 
 /** Beside it: where the hook that is running prints, and any daemon that an earlier one left. */
@@ -31,6 +32,7 @@ export interface Attachment extends PartSpec {
 export type Request =
   | { type: 'status' }
   | { type: 'assign'; service: string; assignment: Assignment }
+  | { type: 'adjust'; service: string; assignment: Assignment }
   | { type: 'unassign'; service: string; stopTimeoutMs: number }
   | { type: 'attach'; service: string; attachment: Attachment }
   | { type: 'detach'; service: string }
@@ -44,8 +46,10 @@ export interface Results {
     version: string;
     processes: [service: string, state: ProcessState][];
     peers: [service: string, state: PeerState][];
+    replicas: [service: string, state: ReplicaState][];
   };
   assign: null;
+  adjust: boolean;
   unassign: null;
   attach: null;
   detach: null;

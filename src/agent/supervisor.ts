@@ -2,6 +2,7 @@ import { systemClock } from '../base/clock.ts';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
 import { isAlive, type ProcessIdentity } from '../base/processes.ts';
 import { backoffMs } from '../base/retry.ts';
+import { within } from '../base/within.ts';
 import type { Driver, Launch } from '../drivers/interface.ts';
 import type { ProcessState } from '../planner/observed.ts';
 import { withoutWaitingShell } from './command.ts';
@@ -46,6 +47,12 @@ export class Supervisor {
     return { pid: live?.identity.pid ?? null, uptimeMs, restarts, crashes, lastExit, isHeld, obstacle };
   }
 
+  /** Names its process, while that lives. No other ever has that name. */
+  get run(): string | undefined {
+    const { running } = this.stored;
+    return running && isAlive(running.identity) ? `${running.identity.pid}@${running.startedMs}` : undefined;
+  }
+
   driver(): Promise<Driver | undefined> {
     this.created ??= createDriver(this);
     return this.created;
@@ -54,6 +61,7 @@ export class Supervisor {
   /** Adopts the recorded process if it still runs, or else starts one. */
   start(): void {
     if (this.isRetired) return;
+    void this.loadedDriver().then((driver) => driver?.begin?.());
     this.stopping.abort();
     this.stopping = new AbortController();
     const { signal } = this.stopping;
@@ -66,8 +74,9 @@ export class Supervisor {
   }
 
   /** Ends the process and its descendants, for good. */
-  stop(timeoutMs: number): Promise<void> {
+  async stop(timeoutMs: number): Promise<void> {
     this.isRetired = true;
+    await (await this.loadedDriver())?.end?.();
     return this.halt(timeoutMs);
   }
 
@@ -91,8 +100,13 @@ export class Supervisor {
     return this.halting;
   }
 
+  /** One that cannot be made is reported where the server is started. */
+  private loadedDriver(): Promise<Driver | undefined> {
+    return this.driver().catch(() => undefined);
+  }
+
   private async endProcess(graceMs: number): Promise<void> {
-    const { stopSignal } = (await this.driver().catch(() => undefined)) ?? {};
+    const { stopSignal } = (await this.loadedDriver()) ?? {};
     return endFamily(this.stored.running?.identity, this.stored.assignment.tag, graceMs, stopSignal);
   }
 
@@ -108,6 +122,9 @@ export class Supervisor {
       );
       if (this.isHeld) return;
       const uptimeMs = stored.running ? Date.now() - stored.running.startedMs : 0;
+      // Not past a stop, which the driver itself may be waiting for.
+      const outlived = (await this.loadedDriver())?.onExit?.();
+      if (outlived) await within(outlived, Number.POSITIVE_INFINITY, 'its driver', signal);
       // Children that it left would hold on to its port.
       await this.endProcess(0).catch((error) => this.log(messageOf(error)));
       stored.running = undefined;

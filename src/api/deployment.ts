@@ -1,7 +1,9 @@
 import type { Deployment, DeploymentOptions, RunOptions, RunResult } from '../../lib/index.js';
+import { historyOf } from '../engine/failovers.ts';
 import { markMemberFailed, viewGroup } from '../engine/group-verbs.ts';
 import { revokeGuest } from '../engine/guests.ts';
 import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../engine/intents.ts';
+import { pauseFailover, switchover } from '../engine/leader-verbs.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { readLogs } from '../engine/logs.ts';
 import { type Intent, look, operate } from '../engine/operation.ts';
@@ -78,6 +80,11 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     issueCertificate: (holder, options) =>
       changing((ledger, world) => issueCertificate(world, ledger, holder, options)),
     revokeCertificate: (holder) => changing((ledger, world) => revokeGuest(world, ledger, holder)),
+    switchover: (service, options = {}) => changing((ledger, world) => switchover(world, ledger, service, options)),
+    pauseFailover: (service, options = {}) =>
+      changing((ledger, world) => pauseFailover(world, ledger, service, true, options)),
+    resumeFailover: (service, options = {}) =>
+      changing((ledger, world) => pauseFailover(world, ledger, service, false, options)),
     members: (service) => using((ledger, world) => viewGroup(world, ledger, service)),
     markFailed: (service, member, options = {}) =>
       changing((ledger, world) => markMemberFailed(world, ledger, service, member, options)),
@@ -87,9 +94,10 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
         return statusOf(await look(world, ledger, intent, options.signal));
       }),
     outputs: ({ showSecrets } = {}) =>
-      using(async (ledger) => {
+      using(async (ledger, world) => {
         const { services } = await ledger.appliedPlan();
-        const outputs = Object.fromEntries(services.map((service) => [service.name, outputsOf(service, ledger)]));
+        const known = { records: ledger, driverOutputs: world.outputsOf };
+        const outputs = Object.fromEntries(services.map((service) => [service.name, outputsOf(service, known)]));
         return showSecrets ? structuredClone(outputs) : ledger.redactor.json(outputs);
       }),
     async *logs(options = {}) {
@@ -103,9 +111,9 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
       }
     },
     history: () =>
-      using(async (ledger) => {
+      using(async (ledger, world) => {
         if (!ledger.record) await ledger.appliedPlan();
-        return ledger.history();
+        return historyOf(world, ledger);
       }),
     exportState: (file, options) =>
       (options.move ? changing : using)((ledger, world, found) => exportState(ledger, world, found, file, options)),

@@ -39,6 +39,7 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   discardExisting?: boolean;
   passphraseFile?: string;
   from?: string;
+  to?: string;
   snapshot?: string;
   empty?: boolean;
   group?: string[];

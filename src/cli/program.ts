@@ -101,6 +101,16 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('<service>')
     .addOption(new Option('--done', 'it finished').conflicts('retry'))
     .option('--retry', 'the next apply is to run it again');
+  verb('Operate:', 'switchover', "move a replica set's lead, with no write lost")
+    .argument('<service>')
+    .option('--to <node>', 'the new leader (default: the first by failover_priority that keeps up)')
+    .option('--accept-data-loss <service>', 'where nobody leads, promote it though it may lack writes', collectNames);
+  const failover = program
+    .command('failover')
+    .helpGroup('Operate:')
+    .description("pause or resume a replica set's failover");
+  running(failover.command('pause'), 'failover pause', 'let no other member take the lead').argument('<service>');
+  running(failover.command('resume'), 'failover resume', 'end that pause').argument('<service>');
   const etcd = (command: Command) => command.argument('[service]', 'an etcd that Muster runs (default: consensus)');
   etcd(removing(verb('Operate:', 'recover', 'rebuild an etcd that has lost its quorum')))
     .option('--from <node>', 'the survivor (default: the one with the latest data)')

@@ -1,10 +1,32 @@
-// The verbs for an etcd that Muster runs.
+// The verbs for replica sets.
 
+import type { Deployment, LeaderOptions, Leadership } from '../../lib/index.js';
 import { MusterError } from '../api/index.ts';
-import { type Call, change, show, target } from './call.ts';
+import { type Call, change, type Flags, show, target } from './call.ts';
 import { plain, printError } from './terminal.ts';
 
+const leading =
+  (act: (target: Deployment, service: string, options: LeaderOptions & Flags) => Promise<Leadership>) =>
+  async ({ operands: [service = ''], flags, signal }: Call) => {
+    const onProgress = onlyNew((message) => printError(plain(message)));
+    const result = await act(target(flags), service, { ...flags, signal, onProgress });
+    show(
+      flags,
+      result,
+      ({ leader, paused }) => `${service}: ${leader ?? 'nobody'} leads${paused ? ', and failover is paused' : ''}.`,
+    );
+  };
+
+function onlyNew(tell: (message: string) => void) {
+  const told = new Set<string>();
+  return (message: string) => void (told.has(message) || (told.add(message) && tell(message)));
+}
+
 export const setVerbs = {
+  switchover: leading((target, service, options) => target.switchover(service, options)),
+  'failover pause': leading((target, service, options) => target.pauseFailover(service, options)),
+  'failover resume': leading((target, service, options) => target.resumeFailover(service, options)),
+
   recover(call: Call) {
     const [[service], { from, snapshot, empty }] = [call.operands, call.flags];
     return change(call, (target, options) => target.recover({ ...options, service, from, snapshot, empty }));

@@ -45,9 +45,9 @@ function holdupLines(holdups: Holdup[]): string[] {
 }
 
 export function groupText(name: string, { state, change, members, queued, holdups }: GroupView): string {
-  const rows = [...members, ...queued].map(({ node, id, address, state, heartbeat }) => [
+  const rows = [...members, ...queued].map(({ node, id, address, state, heartbeat, leader }) => [
     ...[node, id, address].map(plain),
-    paint(state === 'normal' ? 'green' : 'yellow', state),
+    paint(state === 'normal' ? 'green' : 'yellow', leader ? 'leader' : state),
     paint(heartbeat === 'alive' ? 'green' : 'red', heartbeat),
   ]);
   if (change === null && rows.length === 0) return `${name}: empty. No group of that name has had a member here.`;
@@ -55,9 +55,15 @@ export function groupText(name: string, { state, change, members, queued, holdup
   return rows.length > 0 ? `${titled(['NODE', 'ID', 'ADDRESS', 'STATE', 'HEARTBEAT'], rows)}\n\n${summary}` : summary;
 }
 
-function quorumText(name: string, { leader, voters, learners, margin, detail }: QuorumStatus): string {
+function quorumText(name: string, { leader, voters, learners, margin, detail, epoch, paused }: QuorumStatus): string {
   const listed = (title: string, nodes: string[]) => nodes.length > 0 && `${title} ${nodes.join(', ')}`;
-  const parts = [leader && `leader ${leader}`, listed('voters', voters), listed('learners', learners)];
+  const parts = [
+    leader && `leader ${leader}`,
+    epoch && `epoch ${epoch}`,
+    paused && 'failover is paused',
+    listed('voters', voters),
+    listed('learners', learners),
+  ];
   const lines = [margin && marginText(margin), parts.filter(Boolean).join('; '), detail];
   return plain(`${name}: ${lines.filter(Boolean).join('\n  ')}`);
 }
@@ -81,7 +87,11 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
         member.node,
         state(member.state),
         ...process,
-        plain(member.detail ?? busy ?? (member.leader ? 'leader' : '')),
+        plain(
+          member.detail ??
+            busy ??
+            (member.leader ? 'leader' : typeof member.lag === 'number' ? `lag ${member.lag}` : ''),
+        ),
       ];
     }),
   );

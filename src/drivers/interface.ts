@@ -3,7 +3,9 @@ import type { HookContext, Hooks } from '../../lib/groups.js';
 import type { Json } from '../../lib/index.js';
 import type { ProcessState, Seat, SetView } from '../planner/observed.ts';
 import type { Grant, Passwords } from '../planner/records.ts';
-import type { Primitives } from '../replication/primitives.ts';
+import type { Policy } from '../replication/charter.ts';
+import type { Primitives, Replica } from '../replication/primitives.ts';
+import type { ReplicaState } from '../replication/replicator.ts';
 import type { EtcdAccess, EtcdOptions } from '../store/interface.ts';
 
 export interface Launch {
@@ -49,6 +51,9 @@ type DriverHooks = {
 /** What the server of a replica set's member is to be. An order with the token of the last one changes nothing. */
 export type Order =
   | { kind: 'halt' }
+  /** For a set that agents fail over: to found it, and to take part in no further election. */
+  | { kind: 'establish'; epoch: number; policy: Policy }
+  | { kind: 'retire' }
   | { kind: 'join'; token: string; peers: Pick<Seat, 'name' | 'url'>[] }
   /** Alone, for long enough to take in its own log. Nobody may join it until it has been rebuilt. */
   | { kind: 'revive'; token: string }
@@ -58,8 +63,8 @@ export type Order =
 /** What one member of a datastore needs done. It runs in the agent, and is made anew whenever that starts. */
 export interface Driver extends DriverHooks {
   oneAtATime?: boolean;
-  /** Throws if the server could not start with these settings. The one that runs is stopped only after this. */
-  vet?(): Promise<void>;
+  /** Throws if the server could not start with these settings. The one that runs is stopped only after this. `isInPlace`: there is one. */
+  vet?(isInPlace: boolean): Promise<void>;
   /** Asked before each start of the server. Undefined holds it back, until a hook or an order calls `server.restart`. */
   launch(): Promise<Launch | undefined>;
   /** Throws, with the reason, unless the running server can serve. */
@@ -67,6 +72,15 @@ export interface Driver extends DriverHooks {
   obey?(order: Order): Promise<void>;
   /** Sent to the server alone, to stop it. */
   stopSignal?: NodeJS.Signals;
+  /** Has the running server take up new options. False if that takes a restart. */
+  retune?(options: Record<string, unknown>): Promise<boolean>;
+  /** For one that has work of its own. It begins with the member's supervision, and ends before the server is stopped for good. */
+  begin?(): void;
+  end?(): Promise<void>;
+  /** The server has ended unasked. It is not started again until this resolves. */
+  onExit?(): Promise<void>;
+  onEntrusted?(): void;
+  readonly replica?: ReplicaState;
 }
 
 export interface ReplicaContext<Options> extends DriverContext<Options> {
@@ -89,6 +103,8 @@ export interface Replication<Options> {
   isEveryoneWritable?(options: Options): boolean;
   /** Those who get a generated password, besides the administrator. */
   users?(options: Options): string[];
+  /** The outputs that it has besides those of every such set. */
+  outputNames?: string[];
   /** `admin_url`, `admin_password`, `users`, and any more. */
   outputs(service: { port: number; options: Options; addresses: string[]; passwords: Passwords }): Record<string, Json>;
   /** Imports the driver's code, which only the agent needs. */
@@ -109,12 +125,17 @@ export interface SetContext<Options> extends Pick<EtcdOptions, 'title' | 'tunnel
  * `Unreachable` if it may yet be allowed, or if its outcome is unknown: the next view tells.
  */
 export interface SetAdmin {
-  view(): Promise<SetView>;
+  view(isOutOfReach?: (node: string) => boolean): Promise<SetView>;
   /** As a learner, which does not count towards a quorum. */
-  add(view: SetView, address: string): Promise<void>;
+  add(view: SetView, member: Replica): Promise<void>;
   promote(view: SetView, seat: Seat): Promise<void>;
   transfer(view: SetView, to: Seat): Promise<void>;
   remove(view: SetView, seat: Seat): Promise<void>;
+  close(): void;
+}
+
+/** An etcd's has more. */
+export interface StoreAdmin extends SetAdmin {
   /** Turns access control on, with one user who may do anything. */
   secure(admin: string): Promise<void>;
   admit(user: string, grants: Grant[]): Promise<void>;
@@ -124,7 +145,6 @@ export interface SetAdmin {
   compact(): Promise<void>;
   /** Gives a member's free space back. It does not serve meanwhile. */
   shrink(seat: Seat): Promise<void>;
-  close(): void;
 }
 
 export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$ZodLooseShape> {
@@ -147,5 +167,5 @@ export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$Z
   create?(context: DriverContext<z.output<z.ZodMiniObject<Keys>>>): Promise<Driver>;
   replication?: Replication<z.output<z.ZodMiniObject<Keys>>>;
   /** For a replica set that elects its own leader. A driver with neither this nor `replication` makes a peer group. */
-  administer?(context: SetContext<z.output<z.ZodMiniObject<Keys>>>): Promise<SetAdmin>;
+  administer?(context: SetContext<z.output<z.ZodMiniObject<Keys>>>): Promise<StoreAdmin>;
 }

@@ -24,7 +24,10 @@ export async function attach(
 ): Promise<void> {
   const { ledger, journal, stores, world, signal } = member.context;
   if (!member.record.isAttached) await certify(member.context, service, member.record);
-  const group = ledger.groups.has(peering.group) ? [] : [journal.set('groups', peering.group, { isFounded: false })];
+  const group =
+    peering.isOfSet || ledger.groups.has(peering.group)
+      ? []
+      : [journal.set('groups', peering.group, { isFounded: false })];
   await member.save({ isAttached: true }, ...group);
   await stores.clusterStore(true);
   const { record } = member;
@@ -73,7 +76,8 @@ class Waiting extends Error {
 }
 
 /** Waits for the hooks that follow a start and, on a watcher, for those of all that has happened to the group. */
-export async function follow(member: ActiveMember, { group, isWatcher }: Peering): Promise<void> {
+export async function follow(member: ActiveMember, peering: Peering): Promise<void> {
+  const [group, isWatcher] = [peering.group, peering.isWatcher && !peering.isOfSet];
   const { ledger, stores, world, signal, progress } = member.context;
   const { record } = member;
   const { roster } = isWatcher ? await observeGroup(ledger, stores, group) : {};

@@ -28,8 +28,8 @@ export interface StepContext extends Run {
   progress(message: string): void;
 }
 
-export function situationOf({ plan, ledger, observer, goal }: Run): Situation {
-  return { plan, records: ledger, observed: observer.observed, goal };
+export function situationOf({ plan, ledger, observer, goal, world }: Run): Situation {
+  return { plan, records: ledger, observed: observer.observed, goal, driverOutputs: world.outputsOf };
 }
 
 export function nodeOf({ ledger }: Run, name: string): NodeRecord {

@@ -12,7 +12,7 @@ import { adopt, disband, regroup } from './group-steps.ts';
 import { bringUp } from './member-steps.ts';
 import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
 import { remove } from './removal.ts';
-import { admit, consult, dissolve, expel, transfer } from './set-steps.ts';
+import { admit, configure, consult, dissolve, expel, transfer } from './set-steps.ts';
 
 /** A step comes up again after a once program, and for each further remedy. More than this is a loop. */
 const MOST_TURNS = 8;
@@ -122,6 +122,8 @@ function perform(context: StepContext, work: Work): Promise<void> {
       return disband(context, work.service);
     case 'consult':
       return consult(context, work);
+    case 'configure':
+      return configure(context, work);
     case 'found':
       return found(context, work);
     case 'admit':

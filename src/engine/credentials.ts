@@ -4,7 +4,7 @@
 import { digest } from '../base/digest.ts';
 import type { KeyPair } from '../certificates/interface.ts';
 import type { Credentials } from '../host/interface.ts';
-import { CONSENSUS, type Service } from '../plan/model.ts';
+import { CONSENSUS, isLed, type Service } from '../plan/model.ts';
 import {
   adminOf,
   orphansIn,
@@ -70,9 +70,23 @@ export async function admit({ ledger, stores }: Run, user: string, grants: Grant
 }
 
 export async function certifyAdmin(run: Run, service: string, terms: string): Promise<void> {
-  const { journal } = run;
+  const { journal, ledger, plan, world } = run;
   const name = adminOf(service);
-  const { pair, record } = await issue(run, name, { kind: 'admin', service, label: `the administrator of ${service}` });
+  const holder = { kind: 'admin', service, label: `the administrator of ${service}` } as const;
+  const led = plan.services.find((each) => each.name === service)?.driver?.led;
+  if (led) {
+    const fresh = () => world.newId() + world.newId();
+    // A user who has left the plan keeps the password, which members that are yet to be updated still ask for.
+    const { admin = fresh(), replication = fresh(), users: earlier } = ledger.credentials.get(name)?.passwords ?? {};
+    const users = { ...Object.fromEntries((led.users ?? []).map((user) => [user, fresh()])), ...earlier };
+    const record = { ...holder, certificates: [], terms, passwords: { admin, replication, users } };
+    await authorityOf(run);
+    return journal.commit(
+      journal.set('credentials', name, record),
+      ...journal.secrets([admin, replication, ...Object.values(users)]),
+    );
+  }
+  const { pair, record } = await issue(run, name, holder);
   await journal.commit(journal.set('credentials', name, { ...record, terms, pair }), ...journal.secrets([pair.key]));
 }
 
@@ -101,22 +115,30 @@ const forServer: Preparation = async (run, { name: service }, { id, node }, { ge
   };
 };
 
-const forClient: Preparation = async (run, { peering }, { id }, { generation, endpoints }, label) => {
-  const { store } = run.plan;
+const forClient: Preparation = async (run, service, { id, node }, { generation, endpoints }, label) => {
+  const { ledger, plan } = run;
+  const [{ store }, { name, peering }] = [plan, service];
   const holder = { kind: 'client', service: CONSENSUS, label } as const;
-  if (store.kind === 'existing') {
-    const certificates = run.ledger.credentials.get(id)?.certificates ?? [];
-    return { files: { store: JSON.stringify(store.access) }, record: { ...holder, certificates } };
+  const files: Credentials = store.kind === 'existing' ? { store: JSON.stringify(store.access) } : {};
+  if (store.kind !== 'consensus' && !isLed(service))
+    return { files, record: { ...holder, certificates: ledger.credentials.get(id)?.certificates ?? [] } };
+  const { ca, pair, record } = await issue(run, id, holder, {
+    name: id,
+    address: isLed(service) ? nodeOf(run, node).address : undefined,
+  });
+  if (isLed(service)) {
+    const passwords = JSON.stringify(ledger.credentials.get(adminOf(name))?.passwords);
+    Object.assign(files, { authority: ca, identity: pair.cert + pair.key, passwords });
   }
-  const grants = peering ? [{ prefix: prefixOf(run.ledger, peering.group), mayWrite: !peering.isWatcher }] : [];
-  const { ca, pair, record } = await issue(run, id, holder);
+  if (store.kind !== 'consensus') return { files, record };
+  const grants = [{ prefix: prefixOf(ledger, peering?.group ?? name), mayWrite: !peering?.isWatcher }];
   await admit(run, id, grants);
   const access: EtcdAccess = {
     endpoints,
     prefix: '',
     tls: { ca, ...pair, serverName: serverNameOf(CONSENSUS, generation) },
   };
-  return { files: { store: JSON.stringify(access) }, record: { ...record, grants, endpoints } };
+  return { files: { ...files, store: JSON.stringify(access) }, record: { ...record, grants, endpoints } };
 };
 
 async function revocationList(run: Run): Promise<{ list: Buffer; revocations: string }> {

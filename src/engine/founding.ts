@@ -6,40 +6,36 @@ import { CONSENSUS } from '../plan/model.ts';
 import { adminOf } from '../planner/credentials.ts';
 import type { Seat } from '../planner/observed.ts';
 import { replicasOf } from '../planner/seats.ts';
+import { type Policy, setKeys } from '../replication/charter.ts';
 import { nodeOf, type StepContext } from './context.ts';
 import { admit } from './credentials.ts';
 import { membersOf, prefixOf } from './groups.ts';
+import type { ActiveMember } from './member.ts';
 import { awaitReady } from './readiness.ts';
 import { activeOn, awaitServer, halt, order, type WorkOf } from './set-steps.ts';
 import { steer, unlessQuorum } from './steering.ts';
 
 const ORDERS = { survivor: ['revive', 'rebuild'], snapshot: ['restore'], nothing: ['found'] } as const;
 
-export async function found(context: StepContext, { service, node, source }: WorkOf<'found'>): Promise<void> {
-  const { ledger, journal, stores, observer, snapshot, signal } = context;
-  const { name } = service;
+export async function found(context: StepContext, work: WorkOf<'found'>): Promise<void> {
+  const { ledger, journal, stores, observer } = context;
+  const { service, node, source } = work;
+  const { name, policy } = service;
   const member = activeOn(context, name, node);
   const { id } = member.record;
-  const set = { generation: ledger.sets.get(name)?.generation ?? 1, founder: id };
+  const set = { generation: ledger.sets.get(name)?.generation ?? 1, founder: id, isLed: policy && true };
   await journal.commit(journal.set('sets', name, { ...set, state: source ? 'recovering' : 'founding', source }));
   if (source) {
     await stores.close();
     await Promise.all(replicasOf(ledger, name).map((other) => other.id !== id && halt(context, other)));
   }
-  if (source === 'snapshot' && snapshot) {
-    context.progress('sending the snapshot');
-    await (await member.host()).sendSnapshot(member.record, snapshot, signal);
-  }
-  for (const kind of ORDERS[source ?? 'nothing']) {
-    await order(context, member.record, { kind, token: `${id}-${set.generation}-${kind}` });
-    await awaitServer(member);
-  }
+  await (policy ? establish(member, policy) : startEtcd(member, work, `${id}-${set.generation}`));
   let seat: Seat | undefined;
   await steer(context, service, (sight) => {
     seat = sight.view.seats.find((each) => each.id === sight.view.leader);
     return unlessQuorum(name, sight, 'failed');
   });
-  await (await stores.admin(name)).secure(adminOf(name));
+  if (!policy) await (await stores.admin(name)).secure(adminOf(name));
   if (name === CONSENSUS && source) await restoreAccess(context, source === 'survivor');
   const { address = '' } = nodeOf(context, node);
   const seated = { id: (seat as Seat).id, address, generation: set.generation };
@@ -47,6 +43,28 @@ export async function found(context: StepContext, { service, node, source }: Wor
   observer.observed.ailments.delete(member.key);
   if (name === CONSENSUS) await observer.lookAtGroups();
   if (service.commands.ready) await awaitReady(member);
+}
+
+/** Its epoch is past that of any earlier founder, whose record then gives way to this one's. */
+async function establish(member: ActiveMember, policy: Policy): Promise<void> {
+  const { context, record } = member;
+  const { charter } = await context.stores.led(record.service).read();
+  const epoch = charter?.leader === record.id ? charter.epoch : (charter?.epoch ?? 0) + 1;
+  await order(context, record, { kind: 'establish', epoch, policy });
+  await awaitServer(member);
+}
+
+async function startEtcd(member: ActiveMember, { source }: WorkOf<'found'>, token: string): Promise<void> {
+  const { context } = member;
+  const { snapshot, signal } = context;
+  if (source === 'snapshot' && snapshot) {
+    context.progress('sending the snapshot');
+    await (await member.host()).sendSnapshot(member.record, snapshot, signal);
+  }
+  for (const kind of ORDERS[source ?? 'nothing']) {
+    await order(context, member.record, { kind, token: `${token}-${kind}` });
+    await awaitServer(member);
+  }
 }
 
 /**
@@ -61,8 +79,12 @@ async function restoreAccess(context: StepContext, isLatest: boolean): Promise<v
     await (await context.stores.admin(CONSENSUS)).dismiss(name);
     await admit(context, name, grants);
   }
-  if (isLatest) return;
   const store = await context.stores.clusterStore();
+  // Even a survivor may lack an election. The members put the latest record back, once enough have compared theirs.
+  for (const [service, { isLed }] of ledger.sets) {
+    if (isLed) await store.transact({ writes: [{ deletePrefix: prefixOf(ledger, service) + setKeys.live }] });
+  }
+  if (isLatest) return;
   for (const group of ledger.groups.keys()) {
     const prefix = prefixOf(ledger, group);
     const enlisted = membersOf(ledger, group).filter(({ data }) => data === 'group');

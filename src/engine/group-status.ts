@@ -25,7 +25,7 @@ export function groupStatus(situation: Situation, service: string): Pick<Service
   const name = peering.group;
   const { roster, error = lostGroup(records, name, roster) } = observed.groups.get(name) ?? {};
   if (error) return { group: { name, state: null, healthy: false, holdups: [], detail: error.message } };
-  const state = roster?.state ?? 'empty';
+  const state = roster?.state ?? (peering.isOfSet ? 'stable' : 'empty');
   const isSound = members.every((member) => !peerOf(situation, member)?.fault);
   if (!peering.isWatcher) {
     return {

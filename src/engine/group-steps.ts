@@ -91,8 +91,8 @@ function waysOut(service: string, holdup: Holdup | undefined, { change, isChangi
 }
 
 /** Nothing is parsed, so that a group which cannot be read can still be destroyed. */
-export async function disband(context: StepContext, service: string): Promise<void> {
-  const { ledger, stores, journal } = context;
+export async function clearKeys(context: StepContext, service: string): Promise<void> {
+  const { ledger, stores } = context;
   try {
     const writes = [{ deletePrefix: prefixOf(ledger, service) }];
     // A teardown takes Muster's own etcd away, keys and all.
@@ -102,6 +102,11 @@ export async function disband(context: StepContext, service: string): Promise<vo
     if (!context.goal.isTeardown) throw error;
     context.emit({ type: 'warning', message: `the keys of ${service} were left behind: ${messageOf(error)}` });
   }
+}
+
+export async function disband(context: StepContext, service: string): Promise<void> {
+  const { journal } = context;
+  await clearKeys(context, service);
   await journal.commit(journal.set('groups', service, undefined));
   context.observer.observed.groups.delete(service);
 }

@@ -10,6 +10,7 @@ import type { Roster } from '../membership/roster.ts';
 import { viewOf } from '../membership/view.ts';
 import { isPeerGroup } from '../plan/model.ts';
 import { lostGroup } from '../planner/groups.ts';
+import { viewOfSet } from '../replication/watcher.ts';
 import { connected } from './connections.ts';
 import { prefixOf } from './groups.ts';
 import type { Ledger } from './ledger.ts';
@@ -43,8 +44,19 @@ async function inGroup<T>(
   });
 }
 
-export const viewGroup = (world: World, ledger: Ledger, name: string): Promise<GroupView> =>
-  inGroup(world, ledger, name, async (_, roster) => viewOf(roster));
+export async function viewGroup(world: World, ledger: Ledger, name: string): Promise<GroupView> {
+  if (!ledger.sets.get(name)?.isLed) return inGroup(world, ledger, name, async (_, roster) => viewOf(roster));
+  return connected(world, ledger, { plan: await ledger.appliedPlan(), signals: [undefined] }, async ({ stores }) => {
+    const { charter } = await stores.led(name).read();
+    if (!charter)
+      throw new MusterError(
+        'failed',
+        `the cluster store has no record of "${name}"`,
+        '"muster status" asks its agents.',
+      );
+    return viewOfSet(charter);
+  });
+}
 
 export function markMemberFailed(world: World, ledger: Ledger, service: string, member: string, options: Marking) {
   const onApproved: Marking['onApproved'] = async (identity) => {

@@ -1,6 +1,5 @@
 // Certificates for machines that are not nodes, and use the cluster store through `muster join`.
 
-import { timestamp } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { unknownName } from '../base/suggest.ts';
 import type { KeyPair } from '../certificates/interface.ts';
@@ -9,9 +8,8 @@ import { consensusEndpoints, guestNamed } from '../planner/credentials.ts';
 import type { Grant } from '../planner/records.ts';
 import type { Run } from './context.ts';
 import { admit, issue, revoke } from './credentials.ts';
-import { standingPlan } from './intents.ts';
 import type { Ledger } from './ledger.ts';
-import { running } from './operation.ts';
+import { asStep } from './single-step.ts';
 import type { World } from './world.ts';
 
 export interface GuestFiles extends KeyPair {
@@ -24,17 +22,10 @@ function asRun<T>(
   entry: { action: string; detail: string },
   work: (run: Run) => Promise<T>,
 ) {
-  const intend = async () => ({ plan: await standingPlan(ledger) });
-  return running(world, ledger, { verb: 'certificate', intend }, async (run) => {
-    if (ledger.sets.get(CONSENSUS)?.state !== 'founded') {
-      const hint = `Muster issues them for the etcd that it runs on nodes with the role "${CONSENSUS}".`;
-      throw new MusterError('invalid', `"${ledger.name}" has no cluster store that takes certificates`, hint);
-    }
-    const started = timestamp(world.clock);
-    const result = await work(run);
-    const step = { ...entry, verb: run.verb, user: world.actor.user, service: CONSENSUS, started };
-    await run.journal.commit(run.journal.nextStep()({ ...step, ended: timestamp(world.clock), outcome: 'done' }));
-    return result;
+  return asStep(world, ledger, { ...entry, verb: 'certificate', service: CONSENSUS }, (run) => {
+    if (ledger.sets.get(CONSENSUS)?.state === 'founded') return work(run);
+    const hint = `Muster issues them for the etcd that it runs on nodes with the role "${CONSENSUS}".`;
+    throw new MusterError('invalid', `"${ledger.name}" has no cluster store that takes certificates`, hint);
   });
 }
 

@@ -71,6 +71,10 @@ export class Journal {
     return (step) => this.put(key, step);
   }
 
+  failover(key: string, step: StepHistory): Change {
+    return this.put(`history/failovers/${key}`, step);
+  }
+
   /** Lines are redacted once more, as a program may print a secret before its outputs mark it as one. */
   async appendLog(service: string, node: string, program: string, lines: string[]): Promise<void> {
     if (lines.length === 0) return;

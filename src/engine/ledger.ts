@@ -1,4 +1,4 @@
-import type { History, Json, LogLine } from '../../lib/index.js';
+import type { History, Json, LogLine, StepHistory } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 import { Redactor } from '../base/redact.ts';
 import type { KeyPair } from '../certificates/interface.ts';
@@ -176,10 +176,16 @@ export class Ledger implements Records {
     return blob;
   }
 
-  async history(): Promise<History> {
+  /** `fresh` are failovers that it has yet to record. */
+  async history(fresh: StepHistory[] = []): Promise<History> {
     const machines = await this.values<History['machines'][number]>('history/machines/');
     machines.sort((a, b) => a.launched.localeCompare(b.launched) || a.name.localeCompare(b.name));
-    return { machines, steps: await this.values('history/steps/') };
+    const steps = await this.values<StepHistory>('history/steps/');
+    // The steps keep their order, which their clocks may not agree with.
+    for (const failover of [...(await this.values<StepHistory>('history/failovers/')), ...fresh]) {
+      steps.splice(steps.findLastIndex(({ started }) => started <= failover.started) + 1, 0, failover);
+    }
+    return { machines, steps };
   }
 
   /** The last output of members' programs, a list for each member. */

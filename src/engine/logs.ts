@@ -4,6 +4,7 @@ import { LineReader } from '../base/lines.ts';
 import { linkedSignal } from '../base/signals.ts';
 import { unknownName } from '../base/suggest.ts';
 import type { LogName } from '../host/interface.ts';
+import { isLed } from '../plan/model.ts';
 import { type MemberRecord, memberKey } from '../planner/records.ts';
 import { Fleet } from './fleet.ts';
 import type { Ledger } from './ledger.ts';
@@ -85,7 +86,8 @@ class LogTail {
         const fresh = lines.slice(Math.max(0, lines.length - (count - (this.counts.get(key) ?? 0))));
         this.counts.set(key, count);
         const record = ledger.members.get(key);
-        const hooks = record?.isAttached ? await this.readOnNode(record, 'hooks') : [];
+        const hooks =
+          record && (record.isAttached || isLed(record.setup)) ? await this.readOnNode(record, 'hooks') : [];
         const all = [...fresh, ...hooks, ...(record?.isSupervised ? await this.readOnNode(record, 'run') : [])];
         return all.map(([program, line]) => ({ service, node, program, line: ledger.redactor.text(line) }));
       });

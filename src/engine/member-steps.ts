@@ -1,16 +1,19 @@
 import type { ProcessSpec, StagedFile } from '../host/interface.ts';
-import { hasProcess, isPeerGroup, isReplicaSet } from '../plan/model.ts';
+import { hasProcess, isLed, isPeerGroup, isReplicaSet } from '../plan/model.ts';
+import { mayAdjust } from '../planner/actions.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
 import { isRestarting } from '../planner/margins.ts';
-import { dataFolder, type MemberRecord, memberKey } from '../planner/records.ts';
+import { type MemberRecord, memberKey } from '../planner/records.ts';
+import { hasQuorum } from '../planner/seats.ts';
 import type { Action, MemberWork } from '../planner/steps.ts';
 import { attach, follow } from './attachment.ts';
-import { nodeOf, type StepContext } from './context.ts';
+import type { StepContext } from './context.ts';
 import { certify } from './credentials.ts';
 import { ActiveMember, NotReady } from './member.ts';
-import { environmentOf, memberFailure } from './programs.ts';
+import { processOf } from './process-spec.ts';
+import { memberFailure } from './programs.ts';
 import { awaitReady } from './readiness.ts';
-import { makeWay } from './steering.ts';
+import { awaitService, makeWay } from './steering.ts';
 
 /** Creates, updates, restarts or repairs one member. */
 export async function bringUp(context: StepContext, work: MemberWork): Promise<void> {
@@ -50,18 +53,21 @@ class MemberStep {
   private readonly context: StepContext;
   private readonly work: MemberWork;
   private readonly inputs: MemberInputs;
+  private readonly hadLeader: boolean;
 
   constructor(member: ActiveMember, work: MemberWork, inputs: MemberInputs) {
     this.member = member;
     this.context = member.context;
     this.work = work;
     this.inputs = inputs;
+    this.hadLeader = hasQuorum(member.context.observer.observed.sets.get(work.service.name)?.view);
   }
 
   async run(): Promise<void> {
     const { peering } = this.work.service;
     if (this.has('recheck') && (await this.hasRecovered())) return;
-    if (isRestarting({ work: this.work })) await makeWay(this.context, this.work.service, this.member.record);
+    if (isRestarting({ work: this.work }) && !mayAdjust(this.work, this.member.record))
+      await makeWay(this.context, this.work.service, this.member.record);
     await this.recordIntent();
     // Its hooks must not run while their files are taken away.
     if (this.has('detach')) await this.detach();
@@ -189,41 +195,26 @@ class MemberStep {
   }
 
   private async start(): Promise<void> {
-    const { member, context } = this;
+    const { member, context, work } = this;
+    const { signal } = context;
+    const host = await member.host();
+    if (mayAdjust(work, member.record)) {
+      context.progress('reload');
+      if (await host.adjust(member.record, this.process(), signal)) return member.save({ done: this.doneWith('run') });
+      await makeWay(context, work.service, member.record);
+    }
     context.progress(member.record.isSupervised ? 'restart' : 'start');
     if (!member.record.isSupervised) {
-      if (isReplicaSet(this.work.service)) await certify(context, this.work.service, member.record);
+      if (isReplicaSet(work.service)) await certify(context, work.service, member.record);
+      if (isLed(work.service)) await context.stores.clusterStore(true);
       await member.save({ isSupervised: true });
     }
-    const { record } = member;
-    const { commands, stopTimeoutMs } = record.setup;
-    const env = environmentOf(context.ledger, record);
-    const process = {
-      command: commands.run ?? '',
-      driver: this.driver(),
-      env,
-      generation: record.generation,
-      stopTimeoutMs,
-    };
-    await (await member.host()).start(record, process, context.signal);
+    await (await member.host()).start(member.record, this.process(), signal);
     await member.save({ done: this.doneWith('run') });
   }
 
-  private driver(): ProcessSpec['driver'] {
-    const { id, node, service, setup } = this.member.record;
-    if (!setup.driver) return undefined;
-    const { name, port, options } = setup.driver;
-    const { address = '', root = '', spec } = nodeOf(this.context, node);
-    const self = { id, node, address, zone: spec.zone ?? '' };
-    return {
-      name,
-      port,
-      options,
-      self,
-      deployment: this.context.ledger.name,
-      service,
-      data: dataFolder(root, service),
-    };
+  private process(): ProcessSpec {
+    return processOf(this.context, this.member.record, this.inputs);
   }
 
   private async detach(): Promise<void> {
@@ -238,6 +229,8 @@ class MemberStep {
 
   private async ready(): Promise<void> {
     await awaitReady(this.member);
+    if (isLed(this.work.service))
+      await awaitService(this.context, this.work.service, this.member.record, this.hadLeader);
     await this.member.save({ phase: 'serving', done: this.doneWith('ready') });
   }
 

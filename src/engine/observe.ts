@@ -63,6 +63,8 @@ export class Observer {
     };
     const isFirst = this.looks.size + this.observed.groups.size === 0;
     await Promise.all([...[...this.ledger.nodes.values()].map(look), isFirst && this.lookAtStores(plan)]);
+    // These are asked through their nodes, and by now it is known which of those answer.
+    if (isFirst) await this.lookAtSets(true);
     return this.observed;
   }
 
@@ -71,9 +73,10 @@ export class Observer {
     const looks = this.looks.get(service) ?? { begun: 0, kept: 0 };
     const number = ++looks.begun;
     this.looks.set(service, looks);
+    const isOutOfReach = (node: string) => (this.observed.nodes.get(node)?.state ?? 'up') !== 'up';
     let seen: SetObservation;
     try {
-      seen = { view: await (await this.stores.admin(service)).view() };
+      seen = { view: await (await this.stores.set(service)).view(isOutOfReach) };
     } catch (error) {
       this.signal.throwIfAborted();
       if (!(error instanceof MusterError)) throw error;
@@ -101,9 +104,16 @@ export class Observer {
     await Promise.all([...this.ledger.groups.keys()].map(look));
   }
 
+  private async lookAtSets(areLed: boolean): Promise<void> {
+    const sets = [...this.ledger.sets].filter(
+      ([, { state, isLed = false }]) => state === 'founded' && isLed === areLed,
+    );
+    await Promise.all(sets.map(([service]) => this.outwait(service)));
+  }
+
   private async lookAtStores(plan: Plan): Promise<void> {
     const { ledger, observed } = this;
-    await Promise.all([...ledger.sets].map(([service, { state }]) => state === 'founded' && this.outwait(service)));
+    await this.lookAtSets(false);
     if (storeChange({ plan, records: ledger })) return;
     const { view, error = new MusterError('failed', 'the cluster store has no quorum') } =
       observed.sets.get(CONSENSUS) ?? {};

@@ -9,13 +9,14 @@ import { planWarnings, previewSteps, servicesDisturbed } from '../planner/index.
 import { type Goal, PLAIN_GOAL } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import { describeStep, type Situation, type Step } from '../planner/steps.ts';
-import { type Connecting, connected } from './connections.ts';
+import { type Connecting, type Connections, connected } from './connections.ts';
 import type { Run } from './context.ts';
 import { converge } from './converge.ts';
+import { recordFailovers } from './failovers.ts';
 import { type Change, Journal } from './journal.ts';
 import type { Ledger, Origin } from './ledger.ts';
 import { Lock } from './lock.ts';
-import type { Observer, Probing } from './observe.ts';
+import type { Probing } from './observe.ts';
 import type { World } from './world.ts';
 
 /** What a verb wants. Every verb that changes machines is one of these, given to the same loop. */
@@ -45,39 +46,34 @@ export interface Survey {
 }
 
 async function survey(
-  ledger: Ledger,
-  observer: Observer,
+  { world, ledger, observer }: Connections,
   intent: Intent,
   goal: Goal,
   isProbed: Probing = () => intent.isProbing ?? false,
 ): Promise<Survey> {
   const { plan } = intent;
   ledger.redactor.add(plan.secrets);
-  const situation = { plan, records: ledger, observed: await observer.observeAll(plan, isProbed), goal };
+  const observed = await observer.observeAll(plan, isProbed);
+  const situation = { plan, records: ledger, observed, goal, driverOutputs: world.outputsOf };
   const steps = previewSteps(situation);
   const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation, steps)];
   return { situation, steps, preview: { deployment: ledger.name, steps: steps.map(describeStep), warnings } };
 }
 
 /** No member is taken out on the strength of others that only the ledger says are ready. */
-async function surveyToAct({ ledger, observer, goal }: Run, intent: Intent): Promise<Survey> {
-  const first = await survey(ledger, observer, intent, goal);
+async function surveyToAct(run: Run, intent: Intent): Promise<Survey> {
+  const { goal } = run;
+  const first = await survey(run, intent, goal);
   const disturbed = servicesDisturbed(first.situation, first.steps);
   if (intent.isProbing || disturbed.size === 0) return first;
-  return survey(
-    ledger,
-    observer,
-    intent,
-    goal,
-    ({ service, done }) => disturbed.has(service) && done.ready !== undefined,
-  );
+  return survey(run, intent, goal, ({ service, done }) => disturbed.has(service) && done.ready !== undefined);
 }
 
 /** Looks at the machines and plans, without the lock and without writing. */
 export function look(world: World, ledger: Ledger, intent: Intent, signal?: AbortSignal): Promise<Survey> {
   const goal = { ...PLAIN_GOAL, adopt: intent.goal?.adopt ?? PLAIN_GOAL.adopt };
   const connecting: Connecting = { plan: intent.plan, signals: [signal] };
-  return connected(world, ledger, connecting, ({ observer }) => survey(ledger, observer, intent, goal));
+  return connected(world, ledger, connecting, (connections) => survey(connections, intent, goal));
 }
 
 /** Runs `change` under the lock, on the ledger as it is once the lock is held. */
@@ -148,6 +144,7 @@ async function carryOut(run: Run, id: string, intent: Intent, operation: Operati
   if (goal.isTeardown) await journal.setState('destroying');
   if (intent.record) await journal.commit(...intent.record(journal, found));
   operation.onRecorded?.();
+  await recordFailovers(run);
   const steps = await converge(run, allowance);
   const planned = new Set(plan.services.map(({ name }) => name));
   const forgotten = [...ledger.once.keys()].filter((service) => !planned.has(service));

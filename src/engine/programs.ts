@@ -2,7 +2,7 @@ import { formatDuration } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { LineReader } from '../base/lines.ts';
 import type { Host, Program, ProgramResult } from '../host/interface.ts';
-import { dataFolder, type MemberRecord } from '../planner/records.ts';
+import { dataOf, type MemberRecord } from '../planner/records.ts';
 import { lastThatFit } from './journal.ts';
 import type { Ledger } from './ledger.ts';
 import { parseOutputs, type Written } from './written.ts';
@@ -17,7 +17,7 @@ export function environmentOf(ledger: Ledger, { service, node, setup }: MemberRe
     MUSTER_SERVICE: service,
     MUSTER_NODE: node,
     MUSTER_ADDRESS: address,
-    MUSTER_DATA: dataFolder(root, service),
+    MUSTER_DATA: dataOf(root, { service, setup }),
     ...(setup.driver && { MUSTER_PORT: String(setup.driver.port) }),
   };
 }

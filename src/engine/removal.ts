@@ -1,9 +1,11 @@
 import { MusterError } from '../base/errors.ts';
+import { isLed } from '../plan/model.ts';
 import type { Work } from '../planner/steps.ts';
 import { follow } from './attachment.ts';
 import type { StepContext } from './context.ts';
 import { ActiveMember } from './member.ts';
 import { memberFailure } from './programs.ts';
+import { order } from './set-steps.ts';
 
 /** Removes a member by what was recorded of it: let go of its group, terminate, stop, clear its folder, forget it. */
 export async function remove(context: StepContext, work: Extract<Work, { kind: 'remove' }>): Promise<void> {
@@ -16,6 +18,8 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
       if (watcher.setup.peering) await follow(new ActiveMember(context, watcher), watcher.setup.peering);
     }
     await member.detach();
+    if (context.goal.isTeardown && isLed(record.setup) && record.isSupervised)
+      await order(context, record, { kind: 'retire' });
     if (record.phase !== 'removing') {
       await terminate(member, hasFailed);
       await member.save({ phase: 'removing' });

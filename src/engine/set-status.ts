@@ -1,7 +1,7 @@
 // What replica sets and certificates add to `status`.
 
 import type { ServiceStatus } from '../../lib/index.js';
-import { isReplicaSet } from '../plan/model.ts';
+import { isLed, isReplicaSet } from '../plan/model.ts';
 import { isDue } from '../planner/credentials.ts';
 import { marginOf, noQuorum, voicesOf } from '../planner/margins.ts';
 import type { MemberRecord } from '../planner/records.ts';
@@ -25,6 +25,7 @@ export function quorumStatus({ plan, records, observed }: Situation, service: st
     const detail = set?.state === 'founded' ? error?.message : unfinished;
     return { quorum: { healthy: false, leader: null, voters: [], learners: [], margin: null, detail } };
   }
+  const { failover } = view;
   const byId = voicesOf(records, service, view);
   const voices = [...byId.values()].sort((a, b) => a.node.localeCompare(b.node, 'en', { numeric: true }));
   const named = (some: typeof voices) => some.map(({ node }) => node);
@@ -35,14 +36,25 @@ export function quorumStatus({ plan, records, observed }: Situation, service: st
   const down = named(voices.filter(({ isUp }) => !isUp));
   const strangers = strangersIn(records, view, service).map(({ id }) => byId.get(id)?.node);
   const faults = [
-    hasQuorum(view) ? down.length > 0 && `down: ${down.join(', ')}` : noQuorum(service, voices, 'failed').message,
+    hasQuorum(view)
+      ? down.length > 0 && `down: ${down.join(', ')}`
+      : (failover?.detail ?? noQuorum(service, voices, 'failed').message),
     strangers.length > 0 && `on no node of this deployment: ${strangers.join(', ')}`,
     ...new Set(view.alarms.map((alarm) => ALARMS[alarm]?.(service) ?? `alarm: ${alarm}`)),
   ].filter(Boolean);
   const leader = byId.get(view.leader ?? '')?.node ?? null;
   const healthy = faults.length + learners.length === 0;
   return {
-    quorum: { healthy, leader, voters, learners, margin: marginOf(voices), detail: faults.join('; ') || undefined },
+    quorum: {
+      healthy,
+      leader,
+      voters,
+      learners,
+      margin: marginOf(voices),
+      detail: faults.join('; ') || undefined,
+      epoch: failover?.epoch,
+      paused: failover?.isPaused,
+    },
   };
 }
 
@@ -59,8 +71,14 @@ export function replicaCondition(
   if (alone[0] !== 'ready') return alone;
   if (standing === 'outside') return ['pending', 'it has yet to join'];
   const seat = view && seatOf(records, view, member);
-  if (seat?.isVoter === false) return ['pending', 'it is a learner'];
-  return seat?.isUp && hasQuorum(view) ? alone : ['down', 'it is not in touch with a quorum'];
+  if (seat?.isVoter === false) return ['pending', seat.detail ?? 'it is a learner'];
+  if (seat?.isUp && hasQuorum(view)) return alone;
+  return ['down', seat?.isLed ? (seat.detail ?? 'it has no leader to follow') : 'it is not in touch with a quorum'];
+}
+
+export function lagOf({ records, observed }: Situation, member: MemberRecord | undefined): { lag?: number | null } {
+  const view = member && observed.sets.get(member.service)?.view;
+  return member && isLed(member.setup) ? { lag: (view && seatOf(records, view, member)?.lag) ?? null } : {};
 }
 
 export function certificateWarnings({ records, observed: { nowMs } }: Situation): string[] {

@@ -1,13 +1,16 @@
 // The steps of replica sets, apart from founding. Each derives what is left to do from the live set.
 
+import { digest } from '../base/digest.ts';
 import { MusterError, messageOf } from '../base/errors.ts';
 import type { Order } from '../drivers/interface.ts';
-import { CONSENSUS } from '../plan/model.ts';
+import { CONSENSUS, inOrderOfPriority, isLed } from '../plan/model.ts';
 import { objectionToAdding, objectionToRemoving, recoveryHint, type Voice } from '../planner/margins.ts';
 import { agentOf, type Seat } from '../planner/observed.ts';
 import { type MemberRecord, memberKey, type SetRecord } from '../planner/records.ts';
 import type { SetWork } from '../planner/steps.ts';
+import { revised } from '../replication/charter.ts';
 import { hostOf, nodeOf, type StepContext } from './context.ts';
+import { clearKeys } from './group-steps.ts';
 import { ActiveMember } from './member.ts';
 import { awaitReady } from './readiness.ts';
 import { handOver, steer, unlessQuorum } from './steering.ts';
@@ -37,7 +40,7 @@ export async function halt(context: StepContext, member: MemberRecord): Promise<
 export async function consult(context: StepContext, { service }: WorkOf<'consult'>): Promise<void> {
   await steer(context, service, (sight) => unlessQuorum(service.name, sight, 'failed')).catch((error) => {
     if (!(error instanceof MusterError) || error.hint || context.signal.aborted) throw error;
-    throw new MusterError(error.code, error.message, recoveryHint(service.name));
+    throw new MusterError(error.code, error.message, recoveryHint(service.name, isLed(service)));
   });
   if (service.name === CONSENSUS) await context.observer.lookAtGroups();
 }
@@ -47,7 +50,7 @@ export async function admit(context: StepContext, { service, node }: WorkOf<'adm
   const member = activeOn(context, name, node);
   const { address = '' } = nodeOf(context, node);
   let found: { seat: Seat; peers: Seat[] } | undefined;
-  context.progress('adding a learner');
+  context.progress(isLed(service) ? 'adding it to the record' : 'adding a learner');
   await steer(context, service, (sight) => {
     const { view, admin } = sight;
     const seat = sight.seatOf(member.record);
@@ -55,7 +58,10 @@ export async function admit(context: StepContext, { service, node }: WorkOf<'adm
     if (!seat && member.record.seat) return removedMeanwhile(name);
     return (
       unlessQuorum(name, sight) ??
-      (seat ? undefined : (objectionToAdding(name, [...sight.voices.values()]) ?? (() => admin.add(view, address))))
+      (seat
+        ? undefined
+        : (objectionToAdding(name, [...sight.voices.values()]) ??
+          (() => admin.add(view, { id: member.record.id, node, address }))))
     );
   });
   const { seat, peers } = found as NonNullable<typeof found>;
@@ -63,14 +69,19 @@ export async function admit(context: StepContext, { service, node }: WorkOf<'adm
   // Before its server starts and gives the seat a name, after which nothing else would tie the two together.
   await member.save({ seat: { id: seat.id, address, generation } });
   const named = peers.map(({ id, name, url }) => ({ name: name || id, url }));
-  await order(context, member.record, { kind: 'join', token: `${member.record.id}-${generation}`, peers: named });
+  if (!isLed(service))
+    await order(context, member.record, { kind: 'join', token: `${member.record.id}-${generation}`, peers: named });
   await awaitServer(member);
-  context.progress('promoting');
+  context.progress(isLed(service) ? 'catching up' : 'promoting');
   await steer(context, service, (sight) => {
     const latest = sight.seatOf(member.record);
     if (!latest) return removedMeanwhile(name);
-    if (!latest.isUp) return new MusterError('failed', `${node} does not answer as a member of "${name}"`);
-    return unlessQuorum(name, sight) ?? (latest.isVoter ? undefined : () => sight.admin.promote(sight.view, latest));
+    if (!latest.isUp && !latest.isLed)
+      return new MusterError('failed', `${node} does not answer as a member of "${name}"`);
+    return (
+      unlessQuorum(name, sight) ??
+      (latest.isVoter && latest.isUp ? undefined : () => sight.admin.promote(sight.view, latest))
+    );
   });
   if (service.commands.ready) await awaitReady(member);
 }
@@ -85,7 +96,7 @@ const removedMeanwhile = (service: string) =>
 export function transfer(context: StepContext, { service, member, to }: WorkOf<'transfer'>): Promise<void> {
   return steer(context, service, (sight) => {
     const seat = sight.seatOf(member);
-    return unlessQuorum(service.name, sight) ?? (seat && handOver(sight, seat, [to, ...service.nodes]));
+    return unlessQuorum(service.name, sight) ?? (seat && handOver(sight, seat, [to, ...inOrderOfPriority(service)]));
   });
 }
 
@@ -102,11 +113,23 @@ export async function expel(context: StepContext, { service, member, stranger }:
       if (member) await halt(context, member).catch((error) => context.progress(messageOf(error)));
     };
     const leaver = voices.get(seat.id) as Voice;
-    return objectionToRemoving(name, [...voices.values()], leaver) ?? handOver(sight, seat, service.nodes) ?? remove;
+    return (
+      objectionToRemoving(name, [...voices.values()], leaver) ??
+      handOver(sight, seat, inOrderOfPriority(service)) ??
+      remove
+    );
   });
 }
 
-export async function dissolve({ journal, observer }: StepContext, service: string): Promise<void> {
+export function configure(context: StepContext, { service }: WorkOf<'configure'>): Promise<void> {
+  const { name, policy } = service;
+  const change = () => context.stores.led(name).edit((charter) => revised(charter, { policy }));
+  return steer(context, service, ({ view }) => (digest(view.failover?.policy) === digest(policy) ? undefined : change));
+}
+
+export async function dissolve(context: StepContext, service: string): Promise<void> {
+  const { ledger, journal, observer } = context;
+  if (ledger.sets.get(service)?.isLed) await clearKeys(context, service);
   await journal.commit(journal.set('sets', service, undefined));
   observer.observed.sets.delete(service);
 }

@@ -6,7 +6,7 @@ import { unknownName } from '../base/suggest.ts';
 import type { Content } from '../host/interface.ts';
 import { CONSENSUS, isPeerGroup, type Plan, type Service } from '../plan/model.ts';
 import { hasExpired } from '../planner/credentials.ts';
-import { marginOf } from '../planner/margins.ts';
+import { marginOf, recoveryHint } from '../planner/margins.ts';
 import type { Recovery } from '../planner/observed.ts';
 import type { SetRecord } from '../planner/records.ts';
 import { setOf } from '../planner/recovery.ts';
@@ -19,12 +19,23 @@ import { type Intent, locked, type Survey } from './operation.ts';
 import { makeWay, steer, unlessQuorum } from './steering.ts';
 import type { World } from './world.ts';
 
-export function findSet(ledger: Ledger, plan: Plan, name: string): { service: Service; set: SetRecord } {
-  const [service, set] = [plan.services.find((each) => each.name === name), ledger.sets.get(name)];
+export function findSet(
+  ledger: Ledger,
+  plan: Plan,
+  name: string,
+  kind: 'etcd' | 'any' = 'etcd',
+): { service: Service; set: SetRecord } {
+  const sets = new Map([...ledger.sets].filter(([, { isLed }]) => kind === 'any' || !isLed));
+  const [service, set] = [plan.services.find((each) => each.name === name), sets.get(name)];
   if (service && set && set.state !== 'founding') return { service, set };
   if (service && set)
     throw new MusterError('failed', `"${name}" has yet to be founded`, '"muster apply" goes on with that.');
-  throw unknownName(`"${ledger.name}" runs no etcd named`, name, ledger.sets.keys(), 'Clusters');
+  throw unknownName(
+    `"${ledger.name}" runs no ${kind === 'any' ? 'replica set' : kind} named`,
+    name,
+    sets.keys(),
+    'Clusters',
+  );
 }
 
 export interface Recovering extends Pick<RecoverOptions, 'service' | 'from' | 'empty'> {
@@ -38,7 +49,10 @@ export async function toRecover(ledger: Ledger, options: Recovering): Promise<In
     throw new MusterError('invalid', 'give only one of --from, --snapshot and --empty');
   }
   const plan = await standingPlan(ledger);
-  const { set } = findSet(ledger, plan, name);
+  const { set } = findSet(ledger, plan, name, 'any');
+  if (set.isLed && !empty) {
+    throw new MusterError('invalid', `"${name}" is recovered only with --empty`, recoveryHint(name, true));
+  }
   const source = (snapshot && 'snapshot') ?? (empty ? 'nothing' : 'survivor');
   // Always a new one, as an attempt that was cut short may have begun with another member.
   const recovery: Recovery = { service: name, generation: set.generation + 1, source, node, accepted };
@@ -70,7 +84,10 @@ function checkRecovery({ situation, steps }: Survey, { service, source, accepted
     throw new MusterError('refused', message, '"muster repair" renews them.');
   }
   // A majority that answers elects a leader by itself.
-  const isWhole = isFounded && view && (hasQuorum(view) || marginOf(view.seats).tolerated >= 0);
+  const isWhole = isFounded && view && (hasQuorum(view) || (!view.failover && marginOf(view.seats).tolerated >= 0));
+  const holder = view?.failover && view.seats.find(({ position }) => position !== undefined);
+  if (holder && !isWhole)
+    throw new MusterError('refused', `${holder.name} still has data of "${service}"`, recoveryHint(service, true));
   // Going back to a snapshot may be what is wanted, after a wrong write.
   if (isWhole && source !== 'snapshot') {
     const hint = '"muster repair" mends members that are down, and "muster apply" removes those that leave the plan.';

@@ -2,11 +2,11 @@ import type { MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
 import { isOutdated } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
-import { dataFolder, memberKey } from '../planner/records.ts';
+import { dataFolder, dataOf, memberKey } from '../planner/records.ts';
 import { type Situation, type Step, stepId } from '../planner/steps.ts';
 import { type Condition, groupStatus, peerCondition } from './group-status.ts';
 import type { Survey } from './operation.ts';
-import { certificateWarnings, quorumStatus, replicaCondition } from './set-status.ts';
+import { certificateWarnings, lagOf, quorumStatus, replicaCondition } from './set-status.ts';
 
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
 export function statusOf({ situation, steps }: Survey): Status {
@@ -78,8 +78,9 @@ function memberStatus(
     state,
     leader: leader === node,
     pid: process?.pid ?? null,
-    data: root ? dataFolder(root, service) : null,
+    data: root ? (record ? dataOf(root, record) : dataFolder(root, service)) : null,
     restarts: process?.restarts ?? 0,
+    ...lagOf(situation, record),
     ...(membership && { membership }),
     ...(detail && { detail }),
   };

@@ -4,8 +4,8 @@ import { formatDuration } from '../base/clock.ts';
 import { isTransient, MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
 import type { SetAdmin } from '../drivers/interface.ts';
-import type { Service } from '../plan/model.ts';
-import { noQuorum, objectionToRestarting, type Voice, voicesOf } from '../planner/margins.ts';
+import { inOrderOfPriority, isLed, type Service } from '../plan/model.ts';
+import { noLeader, noQuorum, objectionToRestarting, type Voice, voicesOf } from '../planner/margins.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
 import { hasQuorum, replicasOf, seatOf } from '../planner/seats.ts';
@@ -37,7 +37,7 @@ export async function steer(
 ) {
   const { world, ledger, stores, observer, signal, progress } = context;
   const { clock } = world;
-  const admin = await stores.admin(name);
+  const admin = await stores.set(name);
   let objectedMs: number | undefined;
   const next = async () => {
     const lookedMs = clock.now();
@@ -68,8 +68,11 @@ export async function steer(
   });
 }
 
-export const unlessQuorum = (service: string, { view, voices }: Sight, code: 'refused' | 'failed' = 'refused') =>
-  hasQuorum(view) ? undefined : noQuorum(service, [...voices.values()], code);
+export function unlessQuorum(service: string, { view, voices }: Sight, code: 'refused' | 'failed' = 'refused') {
+  const { failover } = view;
+  if (hasQuorum(view)) return undefined;
+  return failover ? noLeader(service, failover.detail, code) : noQuorum(service, [...voices.values()], code);
+}
 
 /** Hands the lead over, if this seat has it and another voter can take it. One that stays is preferred. */
 export function handOver(sight: Sight, from: Seat, preferred: (string | undefined)[] = []): ReturnType<Decide> {
@@ -80,15 +83,21 @@ export function handOver(sight: Sight, from: Seat, preferred: (string | undefine
 }
 
 /** Returns once the member may be out of service for a moment, and does not lead. */
-export async function makeWay(context: Steered, service: Pick<Service, 'name' | 'timeoutMs'>, member: MemberRecord) {
+export async function makeWay(context: Steered, service: Service, member: MemberRecord) {
   const { ledger, observer } = context;
   const isFounded = ledger.sets.get(service.name)?.state === 'founded';
   // A set that does not answer has nothing to lose by it.
   if (!member.seat || !isFounded || !(await observer.lookAtSet(service.name)).view) return;
   // Members restart in order, so the first has had its turn, and the lead need not move again.
-  const inOrder = replicasOf(ledger, service.name).map(({ node }) => node);
+  const inOrder = isLed(service)
+    ? inOrderOfPriority(service)
+    : replicasOf(ledger, service.name).map(({ node }) => node);
+  let hasLed = false;
   await steer(context, service, (sight) => {
     const seat = sight.seatOf(member);
+    // Its own handover is an election too.
+    if (hasLed && !hasQuorum(sight.view)) return unlessQuorum(service.name, sight, 'failed');
+    hasLed ||= sight.view.leader === seat?.id;
     if (!seat?.isUp) return undefined;
     const objection = objectionToRestarting(
       service.name,
@@ -96,5 +105,15 @@ export async function makeWay(context: Steered, service: Pick<Service, 'name' | 
       sight.voices.get(seat.id) as Voice,
     );
     return objection ?? handOver(sight, seat, inOrder);
+  });
+}
+
+/** Returns once a member that has been restarted or retuned has its part in the set again, if the set has a leader to give it one. */
+export async function awaitService(context: Steered, service: Service, member: MemberRecord, hadLeader: boolean) {
+  if (!member.seat || !hadLeader) return;
+  await steer(context, service, (sight) => {
+    const seat = sight.seatOf(member);
+    if (!seat || (seat.isUp && hasQuorum(sight.view))) return undefined;
+    throw new Unreachable('transient', sight.view.failover?.detail ?? seat.detail ?? 'it does not follow the leader');
   });
 }

@@ -1,12 +1,13 @@
 import { endpoint, splitEndpoint } from '../base/endpoint.ts';
 import { MusterError } from '../base/errors.ts';
-import type { SetAdmin } from '../drivers/interface.ts';
-import { type ClusterStore, CONSENSUS, type DriverUse } from '../plan/model.ts';
+import type { SetAdmin, StoreAdmin } from '../drivers/interface.ts';
+import { type ClusterStore, CONSENSUS, type DriverUse, isLed } from '../plan/model.ts';
 import { adminOf, serverNameOf } from '../planner/credentials.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import { replicasOf } from '../planner/seats.ts';
 import { CLUSTER_STORE, type EtcdAccess, type EtcdOptions, type Store } from '../store/interface.ts';
 import type { Fleet } from './fleet.ts';
+import { LedAdmin } from './led-admin.ts';
 import type { Ledger } from './ledger.ts';
 import type { World } from './world.ts';
 
@@ -19,7 +20,8 @@ export class Stores {
   private readonly fleet: Fleet;
   private readonly choice: ClusterStore;
   private readonly signal: AbortSignal;
-  private readonly admins = new Map<string, Promise<SetAdmin>>();
+  private readonly admins = new Map<string, Promise<StoreAdmin>>();
+  private readonly leds = new Map<string, LedAdmin>();
   private store: Promise<Store> | undefined;
   private tunnels = 0;
 
@@ -43,7 +45,20 @@ export class Stores {
     return this.store;
   }
 
-  admin(service: string): Promise<SetAdmin> {
+  /** Of any replica set. */
+  async set(service: string): Promise<SetAdmin> {
+    return this.ledger.sets.get(service)?.isLed ? this.led(service) : this.admin(service);
+  }
+
+  led(service: string): LedAdmin {
+    const { world, ledger, fleet, signal } = this;
+    const admin = this.leds.get(service) ?? new LedAdmin({ world, ledger, fleet, stores: this, signal }, service);
+    this.leds.set(service, admin);
+    return admin;
+  }
+
+  /** Of an etcd. */
+  admin(service: string): Promise<StoreAdmin> {
     const admin = this.admins.get(service) ?? this.openAdmin(service);
     this.admins.set(service, admin);
     return admin;
@@ -57,7 +72,7 @@ export class Stores {
     await Promise.allSettled(open.map(async (each) => (await each)?.close()));
   }
 
-  private async openAdmin(service: string): Promise<SetAdmin> {
+  private async openAdmin(service: string): Promise<StoreAdmin> {
     const { name, port, options } = this.driverOf(service);
     return this.world.administer(name, {
       title: service === CONSENSUS ? CLUSTER_STORE : `"${service}"`,
@@ -111,7 +126,9 @@ export class Stores {
 
   /** A node whose agent uses the cluster store. They take turns, in case one is down. */
   private anyClient(): NodeRecord | undefined {
-    const attached = [...this.ledger.members.values()].filter(({ isAttached }) => isAttached);
+    const attached = [...this.ledger.members.values()].filter(
+      ({ isAttached, isSupervised, setup }) => isAttached || (isSupervised && isLed(setup)),
+    );
     return this.ledger.nodes.get(attached[this.tunnels++ % attached.length]?.node ?? '');
   }
 

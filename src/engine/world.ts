@@ -1,7 +1,8 @@
 import type { Clock } from '../base/clock.ts';
 import type { ProcessIdentity } from '../base/processes.ts';
 import type { Issuer } from '../certificates/interface.ts';
-import type { SetAdmin, SetContext } from '../drivers/interface.ts';
+import type { SetContext, StoreAdmin } from '../drivers/interface.ts';
+import type { DriverOutputs } from '../planner/outputs.ts';
 import type { Provider } from '../providers/interface.ts';
 import type { EtcdOptions, Store } from '../store/interface.ts';
 
@@ -19,7 +20,9 @@ export interface World {
   /** True only if that process is known to have ended. */
   hasDied(actor: Actor): boolean;
   provider(name: string, deployment: { id: string; name: string }): Promise<Provider>;
-  administer(driver: string, context: SetContext<Record<string, unknown>>): Promise<SetAdmin>;
+  administer(driver: string, context: SetContext<Record<string, unknown>>): Promise<StoreAdmin>;
+  /** What the driver of a set that agents fail over tells its clients. */
+  outputsOf: DriverOutputs;
   issuer(): Promise<Issuer>;
   etcd(options: EtcdOptions): Promise<Store>;
   /** The SQLite one, for a deployment that has no etcd. */

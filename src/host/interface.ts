@@ -2,7 +2,7 @@ import type { Duplex, Readable } from 'node:stream';
 import type { Chunk } from '../base/lines.ts';
 import type { DriverContext, Order } from '../drivers/interface.ts';
 import type { Identity } from '../membership/records.ts';
-import type { DriverUse, Peering, ProgramName } from '../plan/model.ts';
+import type { ClusterStore, DriverUse, Peering, ProgramName } from '../plan/model.ts';
 import type { AgentState, NodeObservation } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
 
@@ -14,8 +14,10 @@ export const CREDENTIALS = {
   /** A certificate and its key, in one file so that they are replaced together. */
   identity: 'identity.pem',
   revocations: 'revoked.crl',
-  /** An `EtcdAccess`, for a member of a peer group. */
+  /** An `EtcdAccess`, for a member that uses the cluster store. */
   store: 'store.json',
+  /** `Passwords`, for a member of a set that agents fail over. */
+  passwords: 'passwords.json',
 } as const;
 
 export type Credentials = Partial<Record<keyof typeof CREDENTIALS, string | Buffer>>;
@@ -49,11 +51,21 @@ export interface ProgramResult {
   lastChunk?: Chunk;
 }
 
+/** Where a set that agents fail over keeps its record, and where they hear each other. */
+export interface SetSpec {
+  store: ClusterStore['kind'];
+  storeFile: string;
+  prefix: string;
+  healthPort: number;
+}
+
 export interface ProcessSpec {
   /** A driver has its own. */
   command: string;
   driver?: Pick<DriverUse, 'name' | 'port' | 'options'> &
-    Pick<DriverContext<unknown>, 'deployment' | 'service' | 'self' | 'data'>;
+    Pick<DriverContext<unknown>, 'deployment' | 'service' | 'self' | 'data'> & { set?: SetSpec };
+  /** A digest of all but the driver's options. While it stays the same, the server may not need a restart. */
+  basis?: string;
   env: Record<string, string>;
   generation: number;
   stopTimeoutMs: number;
@@ -96,6 +108,8 @@ export interface Host {
   agent(signal?: AbortSignal): Promise<AgentState>;
   /** Has the agent run this generation of the member's process, in place of any other. */
   start(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<void>;
+  /** The same without a restart, if its driver can do that. If not, the process that runs is left as it is. */
+  adjust(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<boolean>;
   stop(member: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void>;
   /** Why the member's driver finds that it cannot serve, if it does. */
   probe(member: Member, timeoutMs: number, signal?: AbortSignal): Promise<string | undefined>;

@@ -1,4 +1,4 @@
-import { FAILURE } from '../agent/protocol.ts';
+import { type Assignment, FAILURE } from '../agent/protocol.ts';
 import { systemClock } from '../base/clock.ts';
 import { isTransient, MusterError } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
@@ -29,6 +29,8 @@ import { parseTail, tailScript } from './tail.ts';
 const AGENT_START_MS = 30_000;
 /** To end a hook that is running, and look at the group. */
 const ATTACH_MS = 10_000;
+/** For a driver to try its settings out. */
+const VET_MS = 30_000;
 
 /** Ending a process may take its whole grace and then a kill, and so may a stop that this one queues behind. */
 const stoppingMs = (stopTimeoutMs: number) => 2 * stopTimeoutMs + 5000;
@@ -102,25 +104,32 @@ export class ShellHost implements Host {
   }
 
   async agent(signal?: AbortSignal): Promise<AgentState> {
-    const { pid, version, processes, peers } = await this.client.request({ type: 'status' }, signal);
-    return { pid, isCurrent: version === agentBundle().version, processes: new Map(processes), peers: new Map(peers) };
+    const { pid, version, processes, peers, replicas } = await this.client.request({ type: 'status' }, signal);
+    return {
+      pid,
+      isCurrent: version === agentBundle().version,
+      processes: new Map(processes),
+      peers: new Map(peers),
+      replicas: new Map(replicas),
+    };
   }
 
-  async start(member: Member, { env, generation, ...process }: ProcessSpec, signal?: AbortSignal) {
-    const tag = tagsOf(`${member.id}-run`);
-    const assignment = {
-      version: `${member.id} ${generation}`,
-      ...process,
-      env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) + tag },
-      tag,
-      folder: foldersOf(this.site, member).work,
-      log: this.logOf(member, 'run'),
-    };
-    await this.client.request(
-      { type: 'assign', service: member.service, assignment },
-      signal,
-      stoppingMs(process.stopTimeoutMs),
-    );
+  async start(member: Member, process: ProcessSpec, signal?: AbortSignal) {
+    const request = {
+      type: 'assign',
+      service: member.service,
+      assignment: this.assignmentOf(member, process),
+    } as const;
+    await this.client.request(request, signal, VET_MS + stoppingMs(process.stopTimeoutMs));
+  }
+
+  adjust(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<boolean> {
+    const request = {
+      type: 'adjust',
+      service: member.service,
+      assignment: this.assignmentOf(member, process),
+    } as const;
+    return this.client.request(request, signal, 2 * VET_MS);
   }
 
   async stop({ service }: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void> {
@@ -183,6 +192,18 @@ export class ShellHost implements Host {
   close(): Promise<void> {
     this.client.close();
     return this.site.transport.close();
+  }
+
+  private assignmentOf(member: Member, { env, generation, ...process }: ProcessSpec): Assignment {
+    const tag = tagsOf(`${member.id}-run`);
+    return {
+      version: `${member.id} ${generation}`,
+      ...process,
+      env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) + tag },
+      tag,
+      folder: foldersOf(this.site, member).work,
+      log: this.logOf(member, 'run'),
+    };
   }
 
   private logOf(member: Member, name: LogName): string {

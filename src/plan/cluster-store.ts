@@ -2,7 +2,7 @@
 
 import { accessOf } from '../etcd/access.ts';
 import type { Checker } from './checker.ts';
-import { type ClusterStore, CONSENSUS, dig, isMap, isReplicaSet, type NodeSpec, type Service } from './model.ts';
+import { type ClusterStore, CONSENSUS, dig, isLed, isMap, isReplicaSet, type NodeSpec, type Service } from './model.ts';
 import type { Environment } from './references.ts';
 
 /** Not etcd's usual one, which stays free for a service of the user's. */
@@ -51,20 +51,28 @@ export function checkReach(checker: Checker, services: Service[], nodes: NodeSpe
   const remote = new Set(nodes.flatMap(({ name }) => (local.has(name) ? [] : name)));
   const localVoter = services.find(({ name }) => name === CONSENSUS)?.nodes.find((node) => local.has(node));
   for (const service of services) {
-    const { name, peering } = service;
+    const { name } = service;
+    const usesStore = service.peering || isLed(service);
     const [away, here] = [remote, local].map((some) => service.nodes.find((node) => some.has(node)));
     const fault = (message: string, hint: string) => checker.fault(['services', name, 'role'], message, hint);
+    if (service.driver?.led?.dataFolder && service.nodes.filter((node) => local.has(node)).length > 1) {
+      checker.fault(
+        ['services', name, 'data_dir'],
+        `the local nodes of "${name}" would share one data_dir`,
+        'Take it out.',
+      );
+    }
     if (away === undefined) continue;
     if (isReplicaSet(service) && here !== undefined) {
       fault(
         `"${name}" has members on the host "${away}" and the local node "${here}"`,
         'A host cannot reach a local node.',
       );
-    } else if (peering && store.kind === 'sqlite') {
+    } else if (usesStore && store.kind === 'sqlite') {
       const hint = `Add "roles: [${CONSENSUS}]" to a pool of 3 hosts, and Muster runs one there.
 Or name one that exists: "cluster_store: etcd://HOST:2379".`;
       fault(`service "${name}" needs etcd as its cluster store, because "${away}" is not a local node`, hint);
-    } else if (peering && localVoter !== undefined) {
+    } else if (usesStore && localVoter !== undefined) {
       const message = `service "${name}" needs the cluster store, which "${away}" cannot reach on the local node "${localVoter}"`;
       fault(message, `Give the role "${CONSENSUS}" to hosts.`);
     }

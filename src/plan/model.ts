@@ -3,6 +3,7 @@
 import type { Json } from '../../lib/index.js';
 import type { EtcdAccess } from '../etcd/access.ts';
 import type { HookName } from '../membership/table.ts';
+import type { Policy } from '../replication/charter.ts';
 
 /** The node of services that have no role: the machine on which Muster itself runs. */
 export const CONTROLLER = 'controller';
@@ -23,6 +24,9 @@ export const DRIVER_OUTPUTS = ['port', 'endpoints', 'admin_url'] as const;
 
 /** What a client of a replica set needs besides. */
 export const TLS_OUTPUTS = ['ca_cert', 'client_cert', 'client_key'] as const;
+
+/** The same, for a set that agents fail over. */
+export const LED_OUTPUTS = ['ca_cert', 'admin_password', 'admin_urls', 'users', 'health_port'] as const;
 
 /** A value that is not known until machines run. */
 export interface Read {
@@ -80,6 +84,8 @@ export interface Peering {
   group: string;
   store: ClusterStore['kind'];
   isWatcher: boolean;
+  /** What it watches is a replica set. */
+  isOfSet?: boolean;
   hooks: Partial<Record<HookName, string>>;
   /** Its bundle, within the member's folder. */
   plugin?: string;
@@ -94,6 +100,8 @@ export interface DriverUse {
   fixed: Record<string, Json>;
   isVolatile: boolean;
   isReplicated: boolean;
+  /** For a replica set that its members' agents fail over. */
+  led?: { store: ClusterStore['kind']; healthPort: number; dataFolder?: string; users?: string[] };
 }
 
 export interface Service {
@@ -104,6 +112,8 @@ export interface Service {
   commands: Partial<Record<ProgramName, string>>;
   driver?: DriverUse;
   peering?: Peering;
+  /** It is apart from the driver, as it changes with no restart. */
+  policy?: Policy;
   onceKey: string;
   /** Sorted by name. */
   env: [name: string, value: { text: Text; secret: boolean }][];
@@ -129,6 +139,12 @@ export interface Plan {
 export const isPeerGroup = ({ peering }: Pick<Service, 'peering'>): boolean => peering?.isWatcher === false;
 
 export const isReplicaSet = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.isReplicated === true;
+
+export const isLed = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.led !== undefined;
+
+export const inOrderOfPriority = ({ nodes, policy }: Service): string[] => [
+  ...new Set([...(policy?.priority ?? []), ...nodes]),
+];
 
 /** It has a process for the agent to supervise. */
 export const hasProcess = ({ commands, driver }: Pick<Service, 'commands' | 'driver'>): boolean =>

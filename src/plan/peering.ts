@@ -8,24 +8,40 @@ import { MOST_PEERS } from '../membership/records.ts';
 import { HOOK_NAMES, type HookName } from '../membership/table.ts';
 import type { Checker } from './checker.ts';
 import type { Path } from './document.ts';
-import { type DriverUse, isPeerGroup, type Peering, type Service } from './model.ts';
+import { type FailoverSettings, readLed } from './failover.ts';
+import { destinationOf } from './files.ts';
+import { type DriverUse, isLed, isPeerGroup, type Peering, type Service } from './model.ts';
 import type { serviceSchema } from './schema.ts';
 import type { ServiceFiles } from './service-files.ts';
 
-export type Settings = z.output<typeof serviceSchema> & { port?: number };
+export type Settings = z.output<typeof serviceSchema> & { port?: number } & FailoverSettings;
 
 const WATCHER_HOOKS: HookName[] = ['startup', 'changing', 'stable'];
 
 export const driverNamed = (name: unknown): DriverDefinition | undefined => drivers.find((each) => each.name === name);
 
-export function readDriver(checker: Checker, path: Path, driver: DriverDefinition, settings: Settings): DriverUse {
+export function readDriver(
+  path: Path,
+  driver: DriverDefinition,
+  settings: Settings,
+  { checker, content, store }: Reading,
+): DriverUse {
   const given: Record<string, unknown> = settings;
   const keys = Object.keys(driver.serviceKeys).filter((key) => given[key] !== undefined);
   const options = Object.fromEntries(keys.map((key) => [key, given[key] as Json]));
   driver.check?.(options, (inner, message) => checker.fault([...path, ...inner], message));
+  for (const key of driver.fileKeys?.filter((each) => each in options) ?? []) {
+    content.addFile(String(options[key]), [...path, key]);
+    options[key] = destinationOf(String(options[key]));
+  }
   const port = settings.port ?? driver.defaults.port;
+  const { replication } = driver;
+  const led = replication && { ...readLed(checker, path, settings, port, store), users: replication.users?.(options) };
   const fixed = Object.fromEntries(
-    Object.entries(driver.fixed).map(([key, fallback]) => [key, (given[key] ?? fallback) as Json]),
+    Object.entries({ ...driver.fixed, ...(led && { data_dir: null }) }).map(([key, fallback]) => [
+      key,
+      (given[key] ?? fallback) as Json,
+    ]),
   );
   return {
     name: driver.name,
@@ -33,7 +49,8 @@ export function readDriver(checker: Checker, path: Path, driver: DriverDefinitio
     options,
     fixed,
     isVolatile: driver.isVolatile ?? false,
-    isReplicated: Boolean(driver.administer),
+    isReplicated: Boolean(driver.administer ?? replication),
+    led,
   };
 }
 
@@ -81,8 +98,10 @@ export function checkGroups(checker: Checker, services: Service[]): void {
     if (!peering) continue;
     const path = ['services', name];
     const watched = byName.get(peering.group);
-    if (watched && !isPeerGroup(watched)) {
-      const hint = 'A peer group has hooks, a plugin or a driver such as memcached, and no watch of its own.';
+    if (watched && isLed(watched)) peering.isOfSet = true;
+    else if (watched && !isPeerGroup(watched)) {
+      const hint =
+        'A peer group has hooks, a plugin or a driver such as memcached, and no watch of its own. A replica set other than etcd can be watched too.';
       checker.fault([...path, 'watch'], `"${peering.group}" is not a peer group, so it cannot be watched`, hint);
     }
     if (!peering.isWatcher && nodes.length > MOST_PEERS) {

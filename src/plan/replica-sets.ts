@@ -8,7 +8,7 @@ import { driverNamed } from './peering.ts';
 const MOST_VOTERS = 9;
 
 export function checkVoters(checker: Checker, services: Service[]): void {
-  for (const { name, nodes } of services.filter(isReplicaSet)) {
+  for (const { name, nodes, policy } of services.filter(isReplicaSet)) {
     const [path, { length }] = [['services', name], nodes];
     if (length > MOST_VOTERS) {
       checker.keyFault(
@@ -16,7 +16,10 @@ export function checkVoters(checker: Checker, services: Service[]): void {
         `"${name}" has ${length} voters, which is past the limit of ${MOST_VOTERS}`,
         'Use 3 or 5.',
       );
-    } else if (length > 0 && length % 2 === 0) {
+    } else if (policy?.acknowledgement === 'enforced' && length === 2) {
+      const message = `"${name}" is a pair: while one member is down, the other goes on alone, and its writes have one copy`;
+      checker.problems.warn(checker.document.keyAt(path), message);
+    } else if (!policy && length > 0 && length % 2 === 0) {
       const message = `"${name}" has an even number of voters: ${length} tolerate no more failures than ${length - 1}`;
       checker.problems.warn(checker.document.keyAt(path), message);
     }
@@ -27,7 +30,8 @@ export function checkPorts(checker: Checker, services: Service[]): void {
   const users = new Map<string, string>();
   for (const { name, nodes, driver } of services) {
     const ports = driver ? (driverNamed(driver.name)?.ports?.(driver) ?? [driver.port]) : [];
-    const places = nodes.flatMap((node) => ports.map((port) => `port ${port} of ${node}`));
+    const all = driver?.led ? [...ports, driver.led.healthPort] : ports;
+    const places = nodes.flatMap((node) => all.map((port) => `port ${port} of ${node}`));
     for (const place of places) {
       const other = users.get(place);
       users.set(place, name);

@@ -3,6 +3,7 @@
 import * as z from 'zod/mini';
 import { drivers } from '../drivers/index.ts';
 import { providers } from '../providers/index.ts';
+import { failoverKeys } from './failover.ts';
 import {
   described,
   duration,
@@ -56,7 +57,10 @@ export const serviceSchema = keys({
   hooks: optional(hooksSchema, 'Makes the service a peer group, whose members run these as it changes.'),
   plugin: optional(filled, 'A TypeScript or JavaScript file whose default export has the hooks.'),
   one_at_a_time: optional(flag, 'Members take turns at the joining hook, and at the leaving hook.'),
-  watch: optional(name, 'A peer group of whose changes the hooks are told. The service is never a member.'),
+  watch: optional(
+    name,
+    'A peer group or replica set of whose changes the hooks are told. The service is never a member.',
+  ),
   timeout: optional(duration, 'How long each program may take. Default 5m.'),
   probe_timeout: optional(duration, 'How long one try of ready may take. Default 10s.'),
   stop_timeout: optional(duration, 'How long the process has between SIGTERM and SIGKILL. Default 10s.'),
@@ -71,7 +75,8 @@ export const drivenSchemas = new Map(
     keys({
       driver: described(z.literal(driver.name), 'The datastore, which Muster runs and clusters.'),
       port: optional(port, `Where clients connect. Default ${driver.defaults.port}.`),
-      ...(driver.administer ? replicaKeys : drivenKeys),
+      ...(driver.administer || driver.replication ? replicaKeys : drivenKeys),
+      ...(driver.replication && failoverKeys),
       ...driver.serviceKeys,
     }),
   ]),

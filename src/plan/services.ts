@@ -5,6 +5,7 @@ import { suggest } from '../base/suggest.ts';
 import { type Checker, FAULTY } from './checker.ts';
 import { declareConsensus } from './cluster-store.ts';
 import type { Path } from './document.ts';
+import { readPolicy } from './failover.ts';
 import { MOST_MEMBERS } from './fields.ts';
 import type { Files } from './files.ts';
 import {
@@ -19,6 +20,7 @@ import {
   inOrderOfNeed,
   isMap,
   isSecret,
+  LED_OUTPUTS,
   PROGRAMS,
   SELF_FIELDS,
   type Service,
@@ -43,7 +45,7 @@ export interface ServiceContext extends Pick<Placement, 'roles' | 'requirements'
 const SERVICE_NAME = /^(?!(vars|env|self)$)[A-Za-z0-9][\w-]{0,62}$/;
 const SERVICE_RULE = 'a name of up to 63 letters, digits, "_" and "-", other than vars, env and self';
 const ENV_NAME =
-  /^(?!MUSTER_(DEPLOYMENT|SERVICE|NODE|ADDRESS|DATA|OUTPUT|PID|TAGS|PORT|ID|VIEW|CHANGE|HOOK|FAILED_\w+)$)[A-Za-z_]\w*$/;
+  /^(?!MUSTER_(DEPLOYMENT|SERVICE|NODE|ADDRESS|DATA|OUTPUT|PID|TAGS|PORT|ID|VIEW|CHANGE|HOOK|(FAILED|LEADER)_\w+)$)[A-Za-z_]\w*$/;
 const ENV_RULE = 'a name of letters, digits and "_" that does not start with a digit, and that Muster does not set';
 /** Linux starts no program whose environment has a longer entry. */
 const LONGEST_ENV_BYTES = 128 * 1024 - 2;
@@ -137,19 +139,25 @@ class ServiceReader {
     const commands = this.commands(settings, content);
     const command = (text: string, at: Path) => this.command(content, 'hooks', text, at);
     const store = this.context.store.kind;
-    const isDriven = driver !== undefined && !driver.administer;
-    const peering = readPeering(this.name, settings, isDriven, { checker, content, command, store });
-    if (peering && store === 'consensus') this.need(CONSENSUS, checker.document.keyAt(path), 'needs');
+    const reading = { checker, content, command, store };
+    const [use, nodes] = [driver && readDriver(path, driver, settings, reading), this.nodes(settings.role)];
+    const peering = readPeering(this.name, settings, use?.isReplicated === false, reading);
+    const policy =
+      use &&
+      driver?.replication &&
+      readPolicy(checker, { ...use, name: this.name, nodes }, settings, driver.replication);
+    if ((peering || policy) && store === 'consensus') this.need(CONSENSUS, checker.document.keyAt(path), 'needs');
     if (settings.watch) this.need(settings.watch, checker.document.at([...path, 'watch']), 'watches');
     const env = this.env();
     return {
       name: this.name,
-      nodes: this.nodes(settings.role),
+      nodes,
       needs: [...this.needs.keys()],
       datastore: settings.datastore ?? driver !== undefined,
       commands,
-      driver: driver && readDriver(checker, path, driver, settings),
+      driver: use,
       peering,
+      policy,
       onceKey: (typeof settings.once === 'object' && settings.once.key) || '',
       env,
       files: content.files,
@@ -280,7 +288,9 @@ class ServiceReader {
     if (!this.need(source, position, 'refers to') || key === undefined || BUILT_IN_OUTPUTS.includes(key)) return;
     const other = this.declared.get(source);
     const driver = dig(other, ['driver']);
-    const driven: readonly string[] = [...DRIVER_OUTPUTS, ...(driverNamed(driver)?.administer ? TLS_OUTPUTS : [])];
+    const { administer, replication } = driverNamed(driver) ?? {};
+    const own = replication ? [...LED_OUTPUTS, ...(replication.outputNames ?? [])] : [];
+    const driven: readonly string[] = [...DRIVER_OUTPUTS, ...(administer ? TLS_OUTPUTS : own)];
     if (driver && driven.includes(key)) return;
     if (dig(other, ['boot']) || dig(other, ['once'])) return;
     const message = `service "${source}" has no output "${key}", and no boot or once program that could write it`;

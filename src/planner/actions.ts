@@ -1,8 +1,8 @@
-import { hasProbe, hasProcess, type Service } from '../plan/model.ts';
+import { hasProbe, hasProcess, isLed, type Service } from '../plan/model.ts';
 import type { MemberInputs } from './inputs.ts';
 import type { Ailment } from './observed.ts';
 import type { InputDigests, MemberRecord } from './records.ts';
-import type { Action } from './steps.ts';
+import type { Action, MemberWork } from './steps.ts';
 
 export interface MemberFacts {
   service: Service;
@@ -82,6 +82,17 @@ export function decide(facts: MemberFacts): Decision {
     ailment: treated,
   };
 }
+
+/** Whether its driver is first asked to take a change up with no restart. */
+export const mayAdjust = (
+  work: Pick<MemberWork, 'service' | 'actions' | 'isRestart'>,
+  record?: MemberRecord,
+): boolean =>
+  isLed(work.service) &&
+  record?.isSupervised === true &&
+  !work.isRestart &&
+  work.actions.includes('start') &&
+  !work.actions.includes('boot');
 
 /** A leaver is not in the plan, yet its hooks are: a fix to one must reach the member that is stuck in it. */
 export function decideForLeaver(facts: MemberFacts): Decision {

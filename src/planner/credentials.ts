@@ -2,7 +2,7 @@
 
 import { digest } from '../base/digest.ts';
 import { endpoint } from '../base/endpoint.ts';
-import { CONSENSUS, isReplicaSet, type Service } from '../plan/model.ts';
+import { CONSENSUS, isLed, isReplicaSet, type Service } from '../plan/model.ts';
 import type { Departures } from './departures.ts';
 import type { Fate } from './nodes.ts';
 import { type CredentialRecord, type MemberRecord, memberKey, type Records } from './records.ts';
@@ -32,16 +32,22 @@ export function termsOf(situation: Situation, service: Service, node: string): T
   const { plan, records } = situation;
   const { store, certificateLifetimeMs } = plan;
   const generationOf = (name: string) => setOf(situation, name)?.generation ?? 1;
-  if (isReplicaSet(service)) {
+  if (isReplicaSet(service) && !isLed(service)) {
     const generation = generationOf(service.name);
     const terms = [generation, records.nodes.get(node)?.address, certificateLifetimeMs];
     return { kind: 'server', digest: digest(terms), generation, endpoints: [] };
   }
-  if (!service.peering || store.kind === 'sqlite') return undefined;
-  if (store.kind === 'existing') return { kind: 'client', digest: digest(store.access), generation: 0, endpoints: [] };
-  const { group, isWatcher } = service.peering;
+  // One certificate serves such a member's clients, and lets it into the cluster store.
+  const serving = isLed(service) && [
+    records.nodes.get(node)?.address,
+    certificateLifetimeMs,
+    service.driver?.led?.users,
+  ];
+  if (!serving && (!service.peering || store.kind === 'sqlite')) return undefined;
+  if (store.kind !== 'consensus')
+    return { kind: 'client', digest: digest(store, serving), generation: 0, endpoints: [] };
   const generation = generationOf(CONSENSUS);
-  const terms = [generation, group, isWatcher, certificateLifetimeMs];
+  const terms = [generation, service.peering?.group, service.peering?.isWatcher, certificateLifetimeMs, serving];
   return { kind: 'client', digest: digest(terms), generation, endpoints: consensusEndpoints(situation) };
 }
 
@@ -79,11 +85,19 @@ function reasonToIssue(
 export function adminSteps({ plan, records, observed }: Situation, service: Service): Step[] {
   if (!isReplicaSet(service) || service.nodes.length === 0) return [];
   const name = adminOf(service.name);
-  const terms = { digest: digest(plan.certificateLifetimeMs), endpoints: [] };
+  const terms = {
+    digest: digest(isLed(service) ? [service.driver?.led?.users] : plan.certificateLifetimeMs),
+    endpoints: [],
+  };
   const why = reasonToIssue(records.credentials.get(name), terms, observed.nowMs);
   if (!why) return [];
   const work = { kind: 'certify-admin', service: service.name, terms: terms.digest } as const;
-  const fields = { action: 'certify', service: service.name, detail: `its administrator (${why})`, work };
+  const fields = {
+    action: 'certify',
+    service: service.name,
+    detail: isLed(service) ? 'its passwords' : `its administrator (${why})`,
+    work,
+  };
   return [makeStep({ id: stepId.certify(name), ...fields, holds: [gate.service(service.name), gate.certifying] })];
 }
 
@@ -96,14 +110,14 @@ export function certifySteps(
 ): Step[] {
   const { plan, records, observed } = situation;
   const { name } = service;
-  const isServer = isReplicaSet(service);
+  const isServer = isReplicaSet(service) && !isLed(service);
   const early = new Set(departures.of(name).flatMap(({ member, isEarly }) => (isEarly ? member : [])));
   const voters = plan.services.find((each) => each.name === CONSENSUS)?.nodes ?? [];
   const awaited =
     isServer || plan.store.kind !== 'consensus' ? [] : voters.filter((node) => !records.nodes.get(node)?.address);
   return departures.membersOf(name).flatMap((member) => {
     const { id, node } = member;
-    const isInService = isServer ? member.isSupervised : member.isAttached;
+    const isInService = isReplicaSet(service) ? member.isSupervised : member.isAttached;
     // One that cannot be reached gets its turn once it can, and holds up nobody until then.
     if (!isInService || early.has(member) || fates.get(node)?.seen?.state !== 'up' || service.nodes.length === 0)
       return [];
@@ -112,7 +126,7 @@ export function certifySteps(
     if (!terms || (!why && awaited.length === 0)) return [];
     const afterStore = [
       gate.quorum(CONSENSUS),
-      stepId.certify(adminOf(CONSENSUS)),
+      ...[CONSENSUS, name].map((each) => stepId.certify(adminOf(each))),
       stepId.adopt(service.peering?.group ?? ''),
     ];
     return makeStep({
@@ -132,13 +146,13 @@ export function certifySteps(
 export function orphansIn({ plan, records }: Pick<Situation, 'plan' | 'records'>): [name: string, CredentialRecord][] {
   const members = new Map([...records.members.values()].map((member) => [member.id, member]));
   const planned = new Map(plan.services.map((service) => [service.name, service]));
-  const isUsed = ({ isAttached, service }: MemberRecord, kind: string) =>
-    kind === 'server' || isAttached || planned.get(service)?.peering !== undefined;
+  const isUsed = ({ isAttached, service, setup }: MemberRecord) =>
+    isReplicaSet(setup) || isAttached || planned.get(service)?.peering !== undefined;
   return [...records.credentials].filter(([name, { kind, service, isWithdrawn }]) => {
     const isHonoured = records.sets.has(service) || Boolean(planned.get(service)?.nodes.length);
     if (kind === 'admin' || kind === 'guest') return isWithdrawn || !isHonoured;
     const member = members.get(name);
-    return !member || !isUsed(member, kind);
+    return !member || !isUsed(member);
   });
 }
 

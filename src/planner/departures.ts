@@ -3,7 +3,7 @@ import type { Departure } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
 import { holdersOf, isNewcomer } from '../membership/steering.ts';
 import { E, WJ } from '../membership/table.ts';
-import { isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
+import { isLed, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
 import { type MemberRecord, memberKey, type Records } from './records.ts';
@@ -76,6 +76,9 @@ export class Departures {
   standingOf(member: MemberRecord): Standing {
     const { records, observed } = this.situation;
     const { id, service, node, setup } = member;
+    // The store may have to be rebuilt on its machine, before its seat can be removed.
+    const { recovery } = this.situation.goal;
+    if (isLed(setup) && recovery && recovery.service !== service && this.fates.get(node)?.isLost) return 'left';
     if (isReplicaSet(setup))
       return setStandingOf(records, setOf(this.situation, service), observed.sets.get(service)?.view, member);
     if (!isPeerGroup(setup)) return 'outside';

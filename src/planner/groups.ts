@@ -117,16 +117,15 @@ const STORES: Record<ClusterStore['kind'], string> = {
 
 /** A group's records are not carried from one store to another. */
 export function storeChange({ plan, records }: Pick<Situation, 'plan' | 'records'>): MusterError | undefined {
-  for (const { setup } of records.members.values()) {
-    const { peering } = setup;
-    if (!peering || peering.store === plan.store.kind || !records.groups.get(peering.group)?.isFounded) continue;
-    const change = `from ${STORES[peering.store]} to ${STORES[plan.store.kind]}`;
-    const hint = 'Put it back. To change it, first remove every peer group, or deploy anew under another name.';
-    return new MusterError(
-      'refused',
-      `the cluster store cannot change ${change} while "${peering.group}" uses it`,
-      hint,
-    );
+  for (const { service, setup } of records.members.values()) {
+    const { peering, driver } = setup;
+    const [user, store] = [peering?.group ?? service, peering?.store ?? driver?.led?.store];
+    const isUsed = records.groups.get(user)?.isFounded || records.sets.has(user);
+    if (!store || store === plan.store.kind || !isUsed) continue;
+    const change = `from ${STORES[store]} to ${STORES[plan.store.kind]}`;
+    const hint =
+      'Put it back. To change it, first remove every service that uses it, or deploy anew under another name.';
+    return new MusterError('refused', `the cluster store cannot change ${change} while "${user}" uses it`, hint);
   }
   return undefined;
 }

@@ -2,12 +2,13 @@
 
 import type { Margin } from '../../lib/sets.js';
 import { MusterError } from '../base/errors.ts';
+import { isLed } from '../plan/model.ts';
 import type { Seat } from './observed.ts';
 import { memberKey, type Records } from './records.ts';
 import { labelOf, seatOf } from './seats.ts';
 import type { Situation, Step } from './steps.ts';
 
-export type Voice = Pick<Seat, 'isVoter' | 'isUp'> & { node: string };
+export type Voice = Pick<Seat, 'isVoter' | 'isUp' | 'isLed'> & { node: string };
 
 export function marginOf(seats: Pick<Seat, 'isVoter' | 'isUp'>[]): Margin {
   const voters = seats.filter(({ isVoter }) => isVoter);
@@ -17,9 +18,15 @@ export function marginOf(seats: Pick<Seat, 'isVoter' | 'isUp'>[]): Margin {
 
 const downIn = (voices: Voice[]) => voices.flatMap(({ node, isVoter, isUp }) => (isVoter && !isUp ? node : []));
 
-export const recoveryHint = (service: string): string =>
-  `Bring its members back: "muster repair" starts those on machines that answer.
-If they are lost for good: muster recover ${service} --accept-data-loss=${service}`;
+export function recoveryHint(service: string, isLed = false): string {
+  const accept = `--accept-data-loss=${service}`;
+  const led = `switchover ${service} --to NODE ${accept}\nIf all are lost: muster recover ${service} --empty`;
+  return `Bring its members back: "muster repair" starts those on machines that answer.
+If they are lost for good: muster ${isLed ? led : `recover ${service}`} ${accept}`;
+}
+
+export const noLeader = (service: string, why: string | undefined, code: 'refused' | 'failed'): MusterError =>
+  new MusterError(code, `"${service}" has no leader: ${why}`, recoveryHint(service, true));
 
 export function noQuorum(service: string, voices: Voice[], code: 'refused' | 'failed'): MusterError {
   const down = downIn(voices);
@@ -36,7 +43,9 @@ function wouldLoseQuorum(doing: string, service: string, voices: Voice[]): Muste
 }
 
 export function objectionToRemoving(service: string, voices: Voice[], leaver: Voice): MusterError | undefined {
-  if (marginOf(voices).tolerated < 0) return noQuorum(service, voices, 'refused');
+  // It takes only a leader, and no vote, to change such a set.
+  if (leaver.isLed && !leaver.isUp) return undefined;
+  if (!leaver.isLed && marginOf(voices).tolerated < 0) return noQuorum(service, voices, 'refused');
   const { voters, tolerated } = marginOf(voices.filter((voice) => voice !== leaver));
   if (voters > 0) return tolerated < 0 ? wouldLoseQuorum(`removing ${leaver.node}`, service, voices) : undefined;
   const hint = 'First give it a member on another node, which then takes over.';
@@ -45,7 +54,7 @@ export function objectionToRemoving(service: string, voices: Voice[], leaver: Vo
 
 /** A newcomer beside a dead voter would raise the quorum, and not the number who can be part of it. */
 export function objectionToAdding(service: string, voices: Voice[]): MusterError | undefined {
-  if (downIn(voices).length === 0) return undefined;
+  if (downIn(voices).length === 0 || voices.some(({ isLed }) => isLed)) return undefined;
   const message = `"${service}" takes no new member while these voters are down: ${downIn(voices).join(', ')}`;
   return new MusterError('refused', message, 'First repair them, or take them out of the plan.');
 }
@@ -91,14 +100,17 @@ class Projection {
     if (!voices || (voices.size === 0 && work.kind !== 'remove')) return step;
     const id = work.kind === 'expel' && work.stranger ? work.stranger.id : this.seatOn(node);
     const [before, voice] = [[...voices.values()], voices.get(id ?? '')];
-    if (work.kind === 'admit') voices.set(voice ? (id as string) : node, { node, isVoter: true, isUp: true });
+    if (work.kind === 'admit')
+      voices.set(voice ? (id as string) : node, { node, isVoter: true, isUp: true, isLed: isLed(work.service) });
     if (id && (work.kind === 'expel' || work.kind === 'remove')) voices.delete(id);
     if (voice && id && work.kind === 'member' && work.actions.includes('ready')) {
       if (this.situation.observed.nodes.get(node)?.state === 'up') voices.set(id, { ...voice, isUp: true });
       if (voice.isUp && isRestarting(step)) {
         const margin = marginOf(withDown(before, voice));
         const warning =
-          margin.tolerated < 0 ? `${service} has no voter to spare, and pauses while one restarts` : undefined;
+          margin.tolerated < 0 && !voice.isLed
+            ? `${service} has no voter to spare, and pauses while one restarts`
+            : undefined;
         return { ...step, margin, warning, refusal: objectionToRestarting(service, before, voice) };
       }
     }

@@ -1,8 +1,17 @@
 import { MusterError } from '../base/errors.ts';
 import { placeOf } from '../membership/notices.ts';
-import { hasProbe, hasProcess, isPeerGroup, isReplicaSet, type Read, type Self, type Service } from '../plan/model.ts';
-import { type Decision, decide, decideForLeaver, isServing, type MemberFacts } from './actions.ts';
-import { adminSteps, certifySteps } from './credentials.ts';
+import {
+  hasProbe,
+  hasProcess,
+  isLed,
+  isPeerGroup,
+  isReplicaSet,
+  type Read,
+  type Self,
+  type Service,
+} from '../plan/model.ts';
+import { type Decision, decide, decideForLeaver, isServing, type MemberFacts, mayAdjust } from './actions.ts';
+import { adminOf, adminSteps, certifySteps } from './credentials.ts';
 import type { Departures } from './departures.ts';
 import { groupSteps } from './groups.ts';
 import { inputsOf, type MemberInputs, type Scope } from './inputs.ts';
@@ -86,6 +95,10 @@ export class MemberPlanner {
     const members = service.nodes.map((node) => this.factsOf(service, node, fillIn));
     const view = this.situation.observed.sets.get(service.name)?.view;
     const seatOf = ({ record }: Pick<MemberFacts, 'record'>) => view?.seats.find(({ id }) => id === record?.seat?.id);
+    // The leader comes last, so that it has to hand over only once.
+    const leads = (member: Pick<MemberFacts, 'record'>) =>
+      Number(isLed(service) && view?.leader !== undefined && seatOf(member)?.id === view.leader);
+    if (isLed(service)) members.sort((a, b) => leads(a) - leads(b));
     const serves = (member: Pick<MemberFacts, 'record' | 'ailment'>) => {
       const hasJoined = member.record?.seat !== undefined && seatOf(member)?.isVoter !== false;
       return isServing(member) && (hasJoined || !isReplicaSet(service));
@@ -161,18 +174,18 @@ export class MemberPlanner {
   }
 
   private isBehind({ peering }: Service, peer: PeerState | undefined): boolean {
-    if (!peering?.isWatcher) return false;
+    if (!peering?.isWatcher || peering.isOfSet) return false;
     const roster = this.situation.observed.groups.get(peering.group)?.roster;
     const isUntold = peer !== undefined && roster !== undefined && (peer.place ?? -1) < placeOf(roster);
     return isUntold || this.regrouping.has(peering.group);
   }
 
   private lookUp(reads: Read[]): Scope | undefined {
-    const { plan, records } = this.situation;
+    const { plan } = this.situation;
     const scope: Scope = { vars: plan.vars };
     for (const { source, path } of reads) {
       if (!(path[0] === 'addresses' ? this.knownAddresses : this.knownOutputs).has(source)) return undefined;
-      const outputs = this.outputs.get(source) ?? outputsOf(this.services.get(source) as Service, records);
+      const outputs = this.outputs.get(source) ?? outputsOf(this.services.get(source) as Service, this.situation);
       this.outputs.set(source, outputs);
       scope[source] = outputs;
     }
@@ -184,6 +197,7 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
   const { service, node, record, inputs, isRestartAsked, runsOnce } = facts;
   const { name, peering } = service;
   const words = actions.flatMap((action) => {
+    if (action === 'start' && mayAdjust({ service, actions, isRestart }, record)) return 'reload or restart';
     if (action === 'start') return record?.isSupervised ? 'restart' : 'start';
     if (action === 'files') return actions.length === 1 ? 'record' : [];
     if (action === 'attach') return 'hooks';
@@ -219,6 +233,7 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
     after: [
       ...once.after,
       stepId.launch(node),
+      ...(isLed(service) ? [stepId.certify(adminOf(name))] : []),
       ...(record ? [stepId.certify(memberKey(name, node))] : []),
       gate.machine(node),
       ...(needsAgent ? [gate.agent(node)] : []),

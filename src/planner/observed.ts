@@ -2,6 +2,8 @@ import type { MusterError, Unreachable } from '../base/errors.ts';
 import type { Departure, Report } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
 import type { HookName } from '../membership/table.ts';
+import type { Policy } from '../replication/charter.ts';
+import type { ReplicaState } from '../replication/replicator.ts';
 
 export interface ProcessState {
   /** Null while it waits to be started again. */
@@ -34,9 +36,10 @@ export interface AgentState {
   pid: number;
   /** It runs this Muster's code. */
   isCurrent: boolean;
-  /** Both by service. */
+  /** These three by service. */
   processes: ReadonlyMap<string, ProcessState>;
   peers: ReadonlyMap<string, PeerState>;
+  replicas: ReadonlyMap<string, ReplicaState>;
 }
 
 export type NodeObservation =
@@ -69,6 +72,10 @@ export interface Seat {
   isUp: boolean;
   /** How much of the log it has, if it answers. */
   position?: number;
+  /** These are for a set that agents fail over. `lag` is how far it is behind the leader, and `detail` what it is busy with. */
+  isLed?: boolean;
+  lag?: number;
+  detail?: string;
 }
 
 export interface SetView {
@@ -76,6 +83,8 @@ export interface SetView {
   leader?: string;
   seats: Seat[];
   alarms: string[];
+  /** For a set that agents fail over. `detail` says why nobody leads. */
+  failover?: { epoch: number; policy: Policy; isPaused: boolean; detail?: string };
 }
 
 /** It has a view or, if no voter answers, an error. */

@@ -2,13 +2,20 @@ import type { Json } from '../../lib/index.js';
 import { endpoint } from '../base/endpoint.ts';
 import type { DRIVER_OUTPUTS, DriverUse, Service, TLS_OUTPUTS } from '../plan/model.ts';
 import { adminOf } from './credentials.ts';
-import { memberKey, type Records } from './records.ts';
+import { memberKey, type Passwords, type Records } from './records.ts';
+import type { Situation } from './steps.ts';
+
+/** What the driver of a set that agents fail over tells its clients. It is pure. */
+export type DriverOutputs = (driver: DriverUse, addresses: string[], passwords: Passwords) => Record<string, Json>;
 
 /**
  * What a service tells the others. Only its planned members count, so that a leaver drops out of its
  * dependants' configuration before it is stopped. Where members disagree, the first has the say.
  */
-export function outputsOf(service: Service, records: Records): Record<string, Json> {
+export function outputsOf(
+  service: Service,
+  { records, driverOutputs }: Pick<Situation, 'records' | 'driverOutputs'>,
+): Record<string, Json> {
   const members = [];
   const written = [];
   for (const node of service.nodes) {
@@ -21,11 +28,19 @@ export function outputsOf(service: Service, records: Records): Record<string, Js
   const once = service.commands.once ? records.once.get(service.name)?.outputs : undefined;
   const shared = Object.fromEntries([...written.reverse(), once ?? {}].flatMap(Object.entries));
   const addresses = members.map(({ address }) => address);
-  const driven = service.driver && { ...driverOutputs(service.driver, addresses), ...tlsOutputs(service, records) };
-  return { ...shared, ...driven, addresses, members };
+  const { driver } = service;
+  const driven = driver && { ...commonOutputs(driver, addresses), ...tlsOutputs(service, records) };
+  const passwords = records.credentials.get(adminOf(service.name))?.passwords;
+  const led = driver?.led &&
+    passwords && {
+      ca_cert: records.authority?.cert ?? '',
+      health_port: driver.led.healthPort,
+      ...driverOutputs?.(driver, addresses, passwords),
+    };
+  return { ...shared, ...driven, ...led, addresses, members };
 }
 
-function driverOutputs(
+function commonOutputs(
   { name, port, isReplicated }: DriverUse,
   addresses: string[],
 ): Record<(typeof DRIVER_OUTPUTS)[number], Json> {

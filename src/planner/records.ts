@@ -88,6 +88,8 @@ export interface SetRecord {
   generation: number;
   /** The id of the member with which this generation began. */
   founder: string;
+  /** Its members' agents fail it over, and it has keys in the cluster store. */
+  isLed?: boolean;
   /** What a recovery that is under way begins from. */
   source?: 'survivor' | 'snapshot' | 'nothing';
 }
@@ -126,6 +128,8 @@ export interface CredentialRecord {
   revocations?: string;
   /** An administrator's, which the ledger keeps. */
   pair?: { cert: string; key: string };
+  /** In place of that, for a set that agents fail over. */
+  passwords?: Passwords;
   /** A guest's is to be revoked. */
   isWithdrawn?: boolean;
 }
@@ -153,3 +157,7 @@ export const memberKey = (service: string, node: string): string => `${service}/
 export const memberFolder = (root: string, service: string): string => `${root}/members/${service}`;
 
 export const dataFolder = (root: string, service: string): string => `${memberFolder(root, service)}/data`;
+
+/** That folder, or the plan's `data_dir`. */
+export const dataOf = (root: string, { service, setup }: Pick<MemberRecord, 'service' | 'setup'>): string =>
+  setup.driver?.led?.dataFolder ?? dataFolder(root, service);

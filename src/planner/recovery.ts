@@ -12,6 +12,7 @@ export function setOf(situation: Situation, service: string): SetRecord | undefi
   const [record, { recovery }] = [situation.records.sets.get(service), situation.goal];
   if (!record || recovery?.service !== service || recovery.generation === record.generation) return record;
   return {
+    isLed: record.isLed,
     generation: recovery.generation,
     state: 'recovering',
     source: recovery.source,

@@ -16,7 +16,7 @@ export const replicasOf = (records: Records, service: string): MemberRecord[] =>
  */
 export function seatOf(records: Records, view: SetView, member: MemberRecord): Seat | undefined {
   const { seat, node, service } = member;
-  if (seat) return view.seats.find(({ id }) => id === seat.id);
+  if (seat || view.failover) return view.seats.find(({ id }) => id === (seat?.id ?? member.id));
   const isTaken = ({ id }: Seat) => replicasOf(records, service).some((other) => other.seat?.id === id);
   const address = records.nodes.get(node)?.address;
   return view.seats.find((each) => each.name === '' && each.address === address && !isTaken(each));

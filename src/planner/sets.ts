@@ -1,6 +1,7 @@
 // The steps that change who is in a replica set. They form one chain, as a set takes one change at a time.
 
-import { isReplicaSet, type Service } from '../plan/model.ts';
+import { digest } from '../base/digest.ts';
+import { CONSENSUS, inOrderOfPriority, isLed, isReplicaSet, type Service } from '../plan/model.ts';
 import { adminOf, hasExpired } from './credentials.ts';
 import type { Departures, Leaver } from './departures.ts';
 import { marginOf, recoveryHint } from './margins.ts';
@@ -74,10 +75,32 @@ export class SetPlanner {
       if (leaver) this.expel(leaver, this.mending());
     }
     for (const leaver of serving) if (!leaver.isEarly) this.expel(leaver, this.lettingGo());
-    return this.chain;
+    return [...this.chain, ...this.configure()];
+  }
+
+  /** No member takes writes of its own while the record would have them rewound. */
+  private configure(): Step[] {
+    const { name, service, memberSteps } = this;
+    const [{ policy }, recorded] = [service, this.view?.failover?.policy];
+    if (!policy || !recorded || digest(policy) === digest(recorded)) return [];
+    const id = stepId.configure(name);
+    if (policy.isEveryoneWritable && !recorded.isEveryoneWritable) for (const step of memberSteps) step.after.push(id);
+    const after = [
+      gate.quorum(CONSENSUS),
+      ...(recorded.isEveryoneWritable && !policy.isEveryoneWritable ? [gate.members(name)] : []),
+    ];
+    const fields = {
+      action: 'configure',
+      service: name,
+      detail: 'how it fails over',
+      holds: [gate.service(name)],
+      after,
+    };
+    return [makeStep({ id, ...fields, work: { kind: 'configure', service } })];
   }
 
   private add(step: Step): void {
+    if (isLed(this.service)) step.after.push(gate.quorum(CONSENSUS));
     step.after.push(...(this.chain.at(-1)?.holds.slice(0, 1) ?? []), stepId.certify(adminOf(this.name)));
     this.chain.push(step);
   }
@@ -91,9 +114,11 @@ export class SetPlanner {
   private consult(): undefined {
     const { name, service, view, situation } = this;
     if (hasQuorum(view)) return;
-    const detail = situation.observed.sets.get(name)?.error?.message ?? 'it has no quorum';
+    const detail = situation.observed.sets.get(name)?.error?.message ?? view?.failover?.detail ?? 'it has no quorum';
     const isLost = view ? marginOf(view.seats).tolerated < 0 : !hasExpired(situation, name);
-    const warning = isLost ? `"${name}" has no quorum. ${recoveryHint(name)}` : undefined;
+    const warning = isLost
+      ? `"${name}" has no ${isLed(service) ? 'leader' : 'quorum'}. ${recoveryHint(name, isLed(service))}`
+      : undefined;
     const fields = { action: 'reach', service: name, detail, warning, after: this.mending() };
     this.add(this.asQuorum(makeStep({ id: stepId.quorum(name), ...fields, work: { kind: 'consult', service } })));
   }
@@ -111,7 +136,11 @@ export class SetPlanner {
       action: source ? 'recover' : 'found',
       service: name,
       node,
-      detail: source ? `${SOURCES[source]}, as the only member` : 'a new cluster, with authentication',
+      detail: source
+        ? `${SOURCES[source]}, as the only member`
+        : isLed(service)
+          ? 'a new set, which it leads'
+          : 'a new cluster, with authentication',
       destructive: source !== undefined,
       work: { kind: 'found', service, node, source },
       after: [...ownStep, ...this.onNode(node), ...(member ? [] : [gate.crowded(node)])],
@@ -135,7 +164,7 @@ export class SetPlanner {
       const seat = this.seatOf(member);
       return seat && (!seat.isVoter || !seat.name) ? 0 : undefined;
     };
-    return [0, 1, 2].flatMap((wanted) => this.service.nodes.filter((node) => rank(node) === wanted));
+    return [0, 1, 2].flatMap((wanted) => inOrderOfPriority(this.service).filter((node) => rank(node) === wanted));
   }
 
   private admit(node: string): void {
@@ -146,7 +175,7 @@ export class SetPlanner {
         action: 'join',
         service: name,
         node,
-        detail: 'as a learner, promoted once it has caught up',
+        detail: isLed(service) ? "from a copy of the leader's data" : 'as a learner, promoted once it has caught up',
         work: { kind: 'admit', service, node },
         holds: [gate.service(name), gate.weakened(name)],
         after: [stepId.member(name, node), stepId.once(name), ...this.onNode(node), ...this.mending()],
@@ -193,7 +222,7 @@ export class SetPlanner {
       action: 'expel',
       service: name,
       detail,
-      destructive: stranger.isVoter,
+      destructive: stranger.isVoter && (stranger.isUp || !stranger.isLed),
       holds: [gate.weakened(name)],
     };
     this.add(makeStep({ id: stepId.expel(name, stranger.id), ...fields, work: { kind: 'expel', service, stranger } }));
@@ -202,7 +231,7 @@ export class SetPlanner {
   /** Someone who stays, or has joined by then. Failing that, the step that expels the leader finds another. */
   private heirOf({ node: leaver }: MemberRecord): { node: string; seat?: string } | undefined {
     const joined = this.chain.flatMap(({ work }) => (work.kind === 'admit' ? { node: work.node } : []));
-    const stayers = this.service.nodes.flatMap((node) => {
+    const stayers = inOrderOfPriority(this.service).flatMap((node) => {
       const member = this.departures.stayerOn(this.name, node);
       const seat = member && this.seatOf(member);
       return seat?.isVoter && seat.isUp ? { node, seat: seat.id } : [];
@@ -220,7 +249,9 @@ export class SetPlanner {
     const isMending = ({ node = '', after }: Step) =>
       nodes.has(node) && !successors.has(node) && !after.includes(gate.weakened(name));
     const ids = this.memberSteps.filter(isMending).map(({ id }) => id);
-    return [...ids, ...[...nodes].flatMap((node) => [gate.agent(node), stepId.certify(memberKey(name, node))])];
+    // A client's certificate may wait for a new voter's machine, and that for a leaver of this set.
+    const certified = isLed(this.service) && !this.situation.goal.recovery ? [] : [...nodes];
+    return [...ids, ...[...nodes].map(gate.agent), ...certified.map((node) => stepId.certify(memberKey(name, node)))];
   }
 
   /** A voter stays until the set is as planned without it, and those who use the set know of the others or have gone. */
@@ -265,7 +296,11 @@ export function dissolveSteps({ plan, records }: Situation): Step[] {
     .filter((service) => !planned.has(service))
     .map((service) => {
       const members = [...records.members.values()].filter((member) => member.service === service);
-      const after = [gate.members(service), ...members.map(({ node }) => stepId.remove(service, node))];
+      const after = [
+        gate.members(service),
+        ...(records.sets.get(service)?.isLed ? [gate.quorum(CONSENSUS)] : []),
+        ...members.map(({ node }) => stepId.remove(service, node)),
+      ];
       const fields = { action: 'dissolve', service, detail: 'it has no member left', holds: [gate.revoking], after };
       return makeStep({ id: stepId.dissolve(service), ...fields, work: { kind: 'dissolve', service } });
     });

@@ -4,6 +4,7 @@ import type { MusterError } from '../base/errors.ts';
 import type { NodeSpec, Plan, Service } from '../plan/model.ts';
 import type { MemberInputs } from './inputs.ts';
 import type { Ailment, Goal, Observed, Recovery, Seat } from './observed.ts';
+import type { DriverOutputs } from './outputs.ts';
 import type { MemberRecord, NodeRecord, Records } from './records.ts';
 
 /** All that the planner decides from. */
@@ -12,6 +13,7 @@ export interface Situation {
   records: Records;
   observed: Observed;
   goal: Goal;
+  driverOutputs?: DriverOutputs;
 }
 
 /** The parts of a member's step, in the order in which they run. */
@@ -47,6 +49,8 @@ export interface RegroupWork {
 /** What is done to a replica set as a whole. */
 export type SetWork = { service: Service } & (
   | { kind: 'consult' }
+  /** Puts its policy on record. */
+  | { kind: 'configure' }
   /** With a source, it is a recovery. */
   | { kind: 'found'; node: string; source?: Recovery['source'] }
   | { kind: 'admit'; node: string }
@@ -139,6 +143,7 @@ export const stepId = {
   leaveEarly: (service: string) => `leave ${service} early`,
   disband: (service: string) => `disband ${service}`,
   quorum: (service: string) => `quorum ${service}`,
+  configure: (service: string) => `configure ${service}`,
   admit: (service: string, node: string) => `join ${service}/${node}`,
   transfer: (service: string, node: string) => `switch ${service}/${node}`,
   expel: (service: string, node: string) => `expel ${service}/${node}`,

@@ -51,5 +51,7 @@ export interface Store {
    */
   watch(prefix: string, signal: AbortSignal): AsyncIterable<Changes>;
   lease(durationMs: number): Promise<Lease>;
+  /** Takes another way to the store, where there is one. Requests and watches go on. */
+  reconnect?(): void;
   close(): Promise<void>;
 }

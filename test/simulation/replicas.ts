@@ -96,7 +96,7 @@ export class Replicas {
         });
         return { leader: this.leaderOf(service)?.id, seats, alarms: [] };
       },
-      add: (_, address) =>
+      add: (_, { address }) =>
         change(({ seats }) => {
           if (seats.some(({ isVoter }) => !isVoter)) this.breaches.push('two learners at once');
           if (seats.some((seat) => seat.address === address)) this.breaches.push('two seats at one address');

@@ -6,7 +6,7 @@ import { AlarmKind, AlarmRequest_Action, type Header } from '../../etcd/etcd_pb.
 import { judge, Rejection, unless } from '../../etcd/failures.ts';
 import type { Seat, SetView } from '../../planner/observed.ts';
 import type { Grant } from '../../planner/records.ts';
-import type { SetAdmin, SetContext } from '../interface.ts';
+import type { SetContext, StoreAdmin } from '../interface.ts';
 import { type Options, peerPortOf } from './index.ts';
 import { urlOf } from './launch.ts';
 import { idOf, Members, ONCE } from './members.ts';
@@ -30,7 +30,7 @@ const NOT_NOW = new Map([
   ['bad leader transferee', 'the new leader is not a voter'],
 ]);
 
-export class EtcdAdmin implements SetAdmin {
+export class EtcdAdmin implements StoreAdmin {
   private readonly context: SetContext<Options>;
   private readonly members: Members;
   private readonly any: EtcdClient;
@@ -47,7 +47,7 @@ export class EtcdAdmin implements SetAdmin {
     return this.members.view();
   }
 
-  add(view: SetView, address: string): Promise<void> {
+  add(view: SetView, { address }: { address: string }): Promise<void> {
     const peerUrls = [urlOf(address, peerPortOf(this.context))];
     return this.change(view, ({ cluster }, options) => cluster.memberAdd({ peerUrls, isLearner: true }, options));
   }

@@ -78,6 +78,7 @@ export class EtcdDriver implements Driver {
 
   async obey(order: Order): Promise<void> {
     if (order.kind === 'halt') return this.halt();
+    if (!('token' in order)) return;
     const { token } = order;
     const earlier = await this.ticket();
     // A newcomer that has yet to get in is told again, as the members may be others by now.

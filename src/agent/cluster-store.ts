@@ -1,0 +1,32 @@
+import { readFileSync } from 'node:fs';
+import { CREDENTIALS } from '../host/interface.ts';
+import type { ClusterStore } from '../plan/model.ts';
+import { connectStore, openEtcd } from '../store/index.ts';
+import { CLUSTER_STORE, type Store } from '../store/interface.ts';
+
+/** A member's way to the cluster store: a SQLite file, or an etcd with the credentials in its private folder. */
+export class StoreDoor {
+  private readonly place: { kind: ClusterStore['kind']; file: string; privateFolder: string };
+  private latest: Store | undefined;
+
+  constructor(place: StoreDoor['place']) {
+    this.place = place;
+  }
+
+  readonly connect = async (): Promise<Store> => {
+    const { kind, file, privateFolder } = this.place;
+    if (kind === 'sqlite') return connectStore(file);
+    const access = () => JSON.parse(readFileSync(`${privateFolder}/${CREDENTIALS.store}`, 'utf8'));
+    this.latest = await openEtcd({
+      title: CLUSTER_STORE,
+      access,
+      certificateHint: '"muster apply" renews certificates.',
+    });
+    return this.latest;
+  };
+
+  /** It has new credentials. After a recovery, the connection that it has may be to what is left of the old store. */
+  reconnect(): void {
+    this.latest?.reconnect?.();
+  }
+}

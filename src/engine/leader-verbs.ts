@@ -1,0 +1,106 @@
+// The verbs that say who leads a set: switchover, and pausing failover.
+
+import type { LeaderOptions, Leadership } from '../../lib/sets.js';
+import { MusterError } from '../base/errors.ts';
+import { unknownName } from '../base/suggest.ts';
+import { CONSENSUS, inOrderOfPriority, type Service } from '../plan/model.ts';
+import { labelOf, replicasOf } from '../planner/seats.ts';
+import { revised } from '../replication/charter.ts';
+import { opened } from '../replication/election.ts';
+import type { Run } from './context.ts';
+import type { Ledger } from './ledger.ts';
+import { findSet } from './set-verbs.ts';
+import { asStep } from './single-step.ts';
+import { type Decide, handOver, type Sight, steer, unlessQuorum } from './steering.ts';
+import type { World } from './world.ts';
+
+async function steerTo(run: Run, service: Service, { onProgress }: LeaderOptions, decide: Decide): Promise<Leadership> {
+  let last: Sight | undefined;
+  await steer({ ...run, progress: (message) => onProgress?.(message) }, service, (sight) => {
+    last = sight;
+    return decide(sight);
+  });
+  const { view } = last as Sight;
+  const seat = view.seats.find(({ id }) => id === view.leader);
+  const { epoch, isPaused: paused } = view.failover ?? {};
+  return { service: service.name, leader: seat ? labelOf(run.ledger, view, service.name, seat) : null, epoch, paused };
+}
+
+export function switchover(
+  world: World,
+  ledger: Ledger,
+  name: string,
+  options: LeaderOptions & { to?: string; acceptDataLoss?: string[] },
+) {
+  const { to, acceptDataLoss = [], signal } = options;
+  const entry = { verb: 'switchover', action: 'switchover', service: name, node: to, detail: 'asked for' };
+  return asStep(world, ledger, { ...entry, signal }, async (run) => {
+    const { service } = findSet(ledger, run.plan, name, 'any');
+    const members = replicasOf(ledger, name);
+    const heir = members.find(({ node }) => node === to);
+    if (to !== undefined && !heir)
+      throw unknownName(
+        `"${name}" has no member on`,
+        to,
+        members.map(({ node }) => node),
+        'Nodes',
+      );
+    await run.observer.outwait(name);
+    const { view: first } = run.observer.observed.sets.get(name) ?? {};
+    let isForced = false;
+    return steerTo(run, service, options, (sight) => {
+      const { view, admin } = sight;
+      const [seat, leader] = [heir && sight.seatOf(heir), view.seats.find(({ id }) => id === view.leader)];
+      if (leader && (heir ? leader === seat : leader.id !== first?.leader)) return undefined;
+      if (!leader && !first?.leader && seat && view.failover && !isForced) {
+        if (!acceptDataLoss.includes(name)) throw mayLackWrites(name, seat.name, view.failover.detail);
+        if (seat.position === undefined)
+          throw new MusterError('failed', `${to} has no server that answers`, '"muster repair" starts it.');
+        return async () => {
+          await run.stores
+            .led(name)
+            .edit((charter) => opened(charter, 'forced', world.clock.now(), seat.id), { isForced: true });
+          isForced = true;
+        };
+      }
+      if (!leader) return unlessQuorum(name, sight, 'failed');
+      if (!heir)
+        return (
+          handOver(sight, leader, inOrderOfPriority(service)) ??
+          new MusterError('refused', `"${name}" has no other voter that is up`)
+        );
+      if (seat?.isUp && seat.isVoter) return () => admin.transfer(view, seat);
+      return new MusterError(
+        'refused',
+        `${to} is not a voter that keeps up with the leader of "${name}"`,
+        '"muster status" says why.',
+      );
+    });
+  });
+}
+
+const mayLackWrites = (service: string, node: string, why = 'nobody leads') =>
+  new MusterError(
+    'refused',
+    `${node} may lack writes of "${service}": ${why}`,
+    `Bring those members back, or add --accept-data-loss=${service}`,
+  );
+
+export function pauseFailover(world: World, ledger: Ledger, name: string, isPaused: boolean, options: LeaderOptions) {
+  const entry = {
+    verb: 'failover',
+    action: isPaused ? 'pause' : 'resume',
+    service: name,
+    detail: 'automatic failover',
+  };
+  return asStep(world, ledger, { ...entry, signal: options.signal }, async (run) => {
+    const { service, set } = findSet(ledger, run.plan, name, 'any');
+    if (!set.isLed)
+      throw new MusterError(
+        'invalid',
+        `${name === CONSENSUS ? 'the cluster store' : `"${name}"`} elects its own leader, which cannot be paused`,
+      );
+    const change = () => run.stores.led(name).edit((charter) => revised(charter, { isPaused }));
+    return steerTo(run, service, options, ({ view }) => (view.failover?.isPaused === isPaused ? undefined : change));
+  });
+}

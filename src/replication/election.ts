@@ -1,0 +1,91 @@
+// Who may lead a set next. It is pure, and `test/search` runs it in every order.
+
+import { type Cause, type Charter, type Era, isVoter, memberIn, type Report, revised, targetOf } from './charter.ts';
+import type { Realignment } from './primitives.ts';
+import { quorumOf, withTarget } from './quorums.ts';
+
+const KEPT_ERAS = 32;
+/** How long an election that could end waits for a member that is alive, and for one that is meant to win. */
+const STRAGGLER_MS = 300;
+const FAVOURITE_TIMEOUTS = 10;
+
+export type Reports = ReadonlyMap<string, Report>;
+
+const countIn = (ids: ReadonlySet<string>, voters: string[]) => voters.filter((id) => ids.has(id)).length;
+
+/** Whether each write that was acknowledged is on one of these members, and no more can be without one of them. */
+export const overlaps = ({ leader, quorums }: Charter, ids: ReadonlySet<string>): boolean =>
+  ids.has(leader) || quorums.every(({ voters, needed }) => countIn(ids, voters) >= voters.length - needed);
+
+/** A record that was put back may be out of date, until those have confirmed it who would have to know of a later one. */
+export function isTrusted({ unconfirmed = [], members, leader, quorums }: Charter): boolean {
+  const confirmed = new Set(members.flatMap(({ id }) => (unconfirmed.includes(id) ? [] : id)));
+  if (confirmed.size === members.length) return true;
+  return confirmed.has(leader) && quorums.every(({ voters, needed }) => countIn(confirmed, voters) > needed);
+}
+
+export const failsOver = ({ isPaused, policy }: Charter): boolean => !isPaused && !policy.isEveryoneWritable;
+
+export const opened = (charter: Charter, cause: Cause, nowMs: number, preferred?: string): Charter =>
+  revised(charter, { epoch: charter.epoch + 1, election: { cause, preferred, openedMs: nowMs }, handover: undefined });
+
+/** Those that count: of members, and for this epoch. */
+export const reportsFor = (charter: Charter, all: Reports): Reports =>
+  new Map([...all].filter(([id, { epoch }]) => epoch === charter.epoch && memberIn(charter, id)));
+
+/** Data is of an epoch once it has all with which that epoch's leader began. */
+const dataEpochOf = ({ lineage, position }: Report): number =>
+  lineage?.findLast(({ from }) => from <= (position ?? 0))?.epoch ?? 0;
+
+export function winnerOf(charter: Charter, reports: Reports): string | undefined {
+  const { election, leader, policy, members } = charter;
+  const hasData = (id: string) => (reports.get(id)?.lineage ? id : undefined);
+  const favourite = election?.preferred ?? leader;
+  if (election?.cause === 'forced' || policy.isEveryoneWritable) return hasData(favourite);
+  const whole = [...reports].filter(([id, { position }]) => position !== null && isVoter(charter, id));
+  // Where a restart forgets, the most that can be had is whatever those who did not restart have.
+  const haveAllSpoken = policy.isForgetful && members.every(({ id }) => reports.has(id) || !isVoter(charter, id));
+  if (!overlaps(charter, new Set(whole.map(([id]) => id))) && !haveAllSpoken) return undefined;
+  const rank = (id: string) => {
+    const { node = '', isLeaving } = memberIn(charter, id) ?? {};
+    const place = policy.priority.includes(node) ? policy.priority.indexOf(node) : policy.priority.length;
+    return id === favourite ? -1 : place + (isLeaving ? members.length : 0);
+  };
+  const [[best] = [hasData(leader)]] = whole.sort(
+    ([a, x], [b, y]) =>
+      dataEpochOf(y) - dataEpochOf(x) || (y.position ?? 0) - (x.position ?? 0) || rank(a) - rank(b) || (a < b ? -1 : 1),
+  );
+  return failsOver(charter) || best === leader || best === favourite ? best : undefined;
+}
+
+/** Waiting is never needed for safety. It lets an heir win, the last leader resume, and more asynchronous writes survive. */
+export function isWorthWaiting(charter: Charter, reports: Reports, heard: ReadonlySet<string>, waitedMs: number) {
+  const { election, leader, policy } = charter;
+  const missing = [...heard].filter((id) => !reports.has(id) && isVoter(charter, id));
+  const haveAllRestarted = [...reports.values()].every(({ hasRestarted }) => hasRestarted);
+  const favourite = election?.preferred ?? (haveAllRestarted ? leader : '');
+  if (missing.includes(favourite)) return waitedMs < FAVOURITE_TIMEOUTS * policy.timeoutMs;
+  return waitedMs < STRAGGLER_MS && missing.some((id) => id !== leader);
+}
+
+export function elected(charter: Charter, leader: string, { lineage, position }: Report): Charter {
+  const { epoch, election, policy } = charter;
+  // An era of which it has nothing is left out, so that whoever does have some of it sees that it has diverged.
+  const past = position === null ? [] : (lineage ?? []).filter(({ from }, index) => index === 0 || from < position);
+  const { voters } = targetOf(charter);
+  let { quorums } = charter;
+  if (election?.cause === 'forced') quorums = [quorumOf([leader], policy)];
+  else if (!voters.includes(leader)) quorums = withTarget(charter, quorumOf([...voters, leader], policy));
+  const members = charter.members.map((each) => (each.id === leader ? { ...each, isLeaving: undefined } : each));
+  const eras = [...past.slice(1 - KEPT_ERAS), { epoch, from: position ?? 0 }];
+  return revised(charter, { leader, election: undefined, lineage: eras, quorums, members });
+}
+
+/** What it takes for data to become a part of the leader's history, if it is not. */
+export function realignmentOf(own: Era[], position: number | null, leaders: Era[]): Realignment | undefined {
+  if (position === null) return own.at(-1)?.epoch === leaders.at(-1)?.epoch ? 'refill' : 'reseed';
+  const last = own.findLast(({ from }) => from < position) ?? own[0];
+  const index = leaders.findIndex(({ epoch }) => epoch === last?.epoch);
+  if (index < 0) return 'reseed';
+  return position > (leaders[index + 1]?.from ?? position) ? 'rewind' : undefined;
+}

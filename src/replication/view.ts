@@ -1,0 +1,56 @@
+// A set as the command sees it: its record, and what its members' agents say.
+
+import type { Seat, SetView } from '../planner/observed.ts';
+import { type Charter, memberIn, targetOf } from './charter.ts';
+import { failsOver, isTrusted } from './election.ts';
+import type { ReplicaState } from './replicator.ts';
+
+type States = ReadonlyMap<string, ReplicaState>;
+
+export function seeSet(charter: Charter, all: States): SetView {
+  const { epoch, leader, election, handover, policy, isPaused, quorums } = charter;
+  const states: States = new Map([...all].filter(([, state]) => state.charter?.epoch === epoch));
+  const leaders = states.get(leader);
+  // A leader whose agent is down still leads, if its followers find that its server does.
+  const isServing = leaders ? leaders.role === 'leader' : [...states.values()].some(({ hearsLeader }) => hearsLeader);
+  const hasLeader = !election && (isServing || (handover !== undefined && leaders !== undefined));
+  const seats = charter.members.map(({ id, node, address }): Seat => {
+    const state = states.get(id);
+    const fed = leaders?.followers[id];
+    const position = state?.position ?? fed;
+    const isFollowing = state ? state.role === 'follower' : fed !== undefined;
+    const isBehind = hasLeader && leaders?.position !== undefined && position !== undefined;
+    // While a change of quorum is unfinished, its newcomer is not yet one to count on.
+    const isVoter = [targetOf(charter), quorums[0]].every((each) => each?.voters.includes(id));
+    return {
+      id,
+      name: node,
+      url: address,
+      address,
+      isVoter: isVoter || id === leader || (targetOf(charter).voters.includes(id) && state?.isWhole === true),
+      isUp: hasLeader ? id === leader || isFollowing : state?.isWhole === true && state.position !== undefined,
+      position,
+      lag: isBehind ? Math.max(0, (leaders.position ?? 0) - position) : undefined,
+      isLed: true,
+      detail: all.get(id)?.detail,
+    };
+  });
+  const detail = hasLeader ? undefined : whyNobodyLeads(charter, states);
+  return { leader: hasLeader ? leader : undefined, seats, alarms: [], failover: { epoch, policy, isPaused, detail } };
+}
+
+function whyNobodyLeads(charter: Charter, states: States): string {
+  const { members, leader, election, unconfirmed = [] } = charter;
+  const named = (ids: string[]) => ids.map((id) => memberIn(charter, id)?.node).join(', ');
+  const last = `its last leader, ${named([leader])},`;
+  if (!isTrusted(charter))
+    return `its record was put back after a recovery, and these have yet to confirm it: ${named(unconfirmed)}`;
+  if (!failsOver(charter)) return `${last} is down, and failover is ${charter.isPaused ? 'paused' : 'off'}`;
+  const lacking = members.flatMap(({ id }) =>
+    states.get(id)?.isWhole && states.get(id)?.position !== undefined ? [] : id,
+  );
+  const what = election ? `an election is open, in epoch ${charter.epoch}` : `${last} does not serve`;
+  return lacking.length > 0
+    ? `${what}, and these may have writes that the others lack, but cannot report: ${named(lacking)}`
+    : what;
+}
