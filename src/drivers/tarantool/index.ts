@@ -1,0 +1,99 @@
+import * as z from 'zod/mini';
+import { endpoint } from '../../base/endpoint.ts';
+import { filled, flag, keys, listOf, mapOf, optional, text } from '../../plan/fields.ts';
+import type { DriverDefinition } from '../interface.ts';
+
+const DEFAULT_PORT = 3301;
+
+const privilege = z.enum(['read', 'write', 'execute', 'create', 'alter', 'drop'], {
+  error: 'must be read, write, execute, create, alter or drop',
+});
+
+const user = keys({
+  privileges: optional(listOf(privilege), 'What it may do to every object. Default: read, write and execute.'),
+});
+
+const serviceKeys = {
+  app: optional(filled, 'A Lua file that every member runs at each start, after box.cfg.'),
+  all_rw: optional(flag, 'Every member takes writes, and there is no failover. Default false.'),
+  users: optional(mapOf(user), 'Users by name. Each gets a generated password.'),
+  bin_dir: optional(filled, 'The folder that holds tarantool. Default: found on the PATH.'),
+  settings: optional(mapOf(text), 'Further options of box.cfg.'),
+};
+
+export type Options = z.output<z.ZodMiniObject<typeof serviceKeys>>;
+
+/** Neither the plan nor the application may set these. Some are former names, which box.cfg still takes. */
+export const MANAGED_SETTINGS: Record<string, string[]> = {
+  'use the key "port"': ['listen'],
+  'use the key "all_rw"': ['read_only'],
+  'use the key "data_dir"': ['work_dir', 'memtx_dir', 'snap_dir', 'wal_dir', 'vinyl_dir'],
+  'Muster forms the replica set': [
+    'replication',
+    'replication_source',
+    'replication_anon',
+    'replication_connect_quorum',
+    'replication_connect_timeout',
+    'replication_sync_timeout',
+    'instance_uuid',
+    'replicaset_uuid',
+    'hot_standby',
+  ],
+  'the agent supervises the server and keeps its log': ['background', 'pid_file', 'username', 'log', 'logger'],
+  'the server sends no reports to its makers': ['feedback_enabled', 'feedback_host', 'feedback_interval'],
+  'members would skip writes unnoticed': ['force_recovery', 'panic_on_snap_error', 'panic_on_wal_error'],
+  'the server would ignore all its options': ['dont_check'],
+};
+
+function settingFault(name: string, value: string): string | undefined {
+  const refusal = Object.entries(MANAGED_SETTINGS).find(([, names]) => names.includes(name))?.[0];
+  if (refusal) return `"${name}" cannot be set: ${refusal}`;
+  if (!/^[a-z][a-z\d_]+$/.test(name)) return `"${name}" must be an option of box.cfg, such as memtx_memory`;
+  if (name !== 'wal_mode' || /^(write|fsync)$/.test(value)) return undefined;
+  return '"wal_mode" must be fsync or write: members replicate from the log';
+}
+
+function userFault(name: string): string | undefined {
+  if (/^(admin|guest|public|replication|super|muster_.*)$/.test(name)) return `the name "${name}" is reserved`;
+  return /^[A-Za-z]\w{0,62}$/.test(name) ? undefined : `"${name}" must be a letter and up to 62 letters, digits or "_"`;
+}
+
+export const tarantool: DriverDefinition<typeof serviceKeys> = {
+  name: 'tarantool',
+  defaults: { port: DEFAULT_PORT },
+  serviceKeys,
+  fixed: { port: DEFAULT_PORT },
+  fileKeys: ['app'],
+  check({ settings = {}, users = {} }, fault) {
+    for (const [name, value] of Object.entries(settings)) {
+      const message = settingFault(name, value);
+      if (message) fault(['settings', name], message);
+    }
+    for (const name of Object.keys(users)) {
+      const message = userFault(name);
+      if (message) fault(['users', name], message);
+    }
+  },
+  replication: {
+    acknowledgement: () => 'none',
+    isEveryoneWritable: (options) => options.all_rw === true,
+    users: (options) => Object.keys(options.users ?? {}),
+    outputs({ port, options, addresses, passwords }) {
+      const login = (name: string, password: string) => {
+        const urls = addresses.map((address) => `${name}:${password}@${endpoint(address, port)}`);
+        return { url: urls[0] ?? '', urls, password };
+      };
+      const admin = login('admin', passwords.admin);
+      const users = Object.entries(passwords.users)
+        .filter(([name]) => options.users?.[name])
+        .map(([name, password]) => [name, login(name, password)]);
+      return {
+        admin_url: admin.url,
+        admin_urls: admin.urls,
+        admin_password: admin.password,
+        users: Object.fromEntries(users),
+      };
+    },
+    create: async (context) => new (await import('./driver.ts')).TarantoolDriver(context),
+  },
+};

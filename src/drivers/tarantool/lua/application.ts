@@ -1,0 +1,47 @@
+/** Runs the user's application in a fiber of its own, as it may wait for the server to lead. */
+export const APPLICATION = `
+local fiber = require('fiber')
+
+local function record(row, work, ...)
+  local result = work(...)
+  box.space._schema:replace(row)
+  return result
+end
+
+-- Tarantool's own would wait for ever on a follower, run again once that is promoted, and run on every member
+-- under all_rw. It also writes its key first, so others would go on with half a schema.
+local running = {}
+function box.once(key, work, ...)
+  if type(key) ~= 'string' or type(work) ~= 'function' then error('Usage: box.once(key, func, ...)', 2) end
+  local row = {'once' .. key}
+  while not box.space._schema:get(row) do
+    if muster.is_leading() and not box.info.ro and not running[key] then
+      running[key] = true
+      local ok, result = pcall(record, row, work, ...)
+      running[key] = nil
+      if ok then return result end
+      -- Ceasing to lead is no fault of the application's.
+      if not box.info.ro then error(result, 0) end
+    end
+    fiber.sleep(0.01)
+  end
+end
+
+getmetatable(box.cfg).__call = function(_, settings)
+  for _, name in ipairs(start.managed) do
+    local value = settings and settings[name]
+    if value ~= nil and value ~= box.cfg[name] then error(('box.cfg: "%s" is set by Muster'):format(name), 2) end
+  end
+  return configure(settings or {})
+end
+
+if start.app then
+  fiber.create(function()
+    fiber.name('application')
+    local ok, failure = pcall(dofile, start.app)
+    if ok then return end
+    io.stderr:write('the application failed: ', tostring(failure), '\\n')
+    os.exit(1)
+  end)
+end
+`;

@@ -1,0 +1,80 @@
+/** What this server has, and its connections to other members. */
+export const LINKS = `
+local links = {}
+
+-- Component 0 counts writes to local spaces. Keys are text, to survive any encoding.
+function links.clock(vclock)
+  local clock = {}
+  for id, lsn in pairs(vclock or box.info.vclock) do
+    if id ~= 0 then clock[tostring(id)] = tonumber(lsn) end
+  end
+  return clock
+end
+
+function links.position(clock)
+  local sum = 0
+  for _, lsn in pairs(clock or links.clock()) do sum = sum + lsn end
+  return sum
+end
+
+function links.covers(clock, other)
+  for id, lsn in pairs(other) do
+    if (clock[id] or 0) < lsn then return false end
+  end
+  return true
+end
+
+-- The log is written in order: once this write is over, even by failing, so is each that began before it.
+function links.flush()
+  pcall(box.space._muster_barrier.replace, box.space._muster_barrier, {1})
+end
+
+function links.pull(self, peers)
+  local sources = {}
+  for index, peer in ipairs(peers) do sources[index] = self.user .. ':' .. self.password .. '@' .. peer.endpoint end
+  configure{replication = sources}
+end
+
+function links.reconnect()
+  local sources = box.cfg.replication
+  configure{replication = {}}
+  configure{replication = sources}
+end
+
+function links.upstream(peer)
+  for _, member in pairs(box.info.replication) do
+    if member.upstream and (member.upstream.peer or ''):endswith('@' .. peer.endpoint) then return member.upstream end
+  end
+end
+
+function links.is_flowing(upstream)
+  return upstream ~= nil and (upstream.status == 'follow' or upstream.status == 'sync')
+end
+
+function links.is_any_stopped()
+  for _, member in pairs(box.info.replication) do
+    if member.upstream and member.upstream.status == 'stopped' then return true end
+  end
+  return false
+end
+
+-- What a member that streams from this one has on disk.
+function links.acknowledged(peer)
+  for _, member in pairs(box.info.replication) do
+    local stream = member.uuid == peer.uuid and member.downstream
+    if stream and stream.status == 'follow' then return links.clock(stream.vclock or {}) end
+  end
+end
+
+-- Calls the module "muster" on another member. Gives nil if that fails.
+function links.ask(peer, password, name, input)
+  local login = {user = 'admin', password = password, connect_timeout = 0.5}
+  local connection = require('net.box').connect(peer.endpoint, login)
+  local call = "local name, input = ... return require('muster')[name](input)"
+  local ok, answer = pcall(connection.eval, connection, call, {name, input}, {timeout = 0.5})
+  connection:close()
+  if ok and answer ~= nil then return answer end
+end
+
+return links
+`;
