@@ -66,6 +66,16 @@ function links.acknowledged(peer)
   end
 end
 
+-- A relay notices that the log it needs is gone only on reading a later one, and after a checkpoint there may be none.
+function links.expose_gaps(peers)
+  local checkpoints = box.info.gc().checkpoints
+  if checkpoints[#checkpoints].signature ~= box.info.signature then return end
+  for _, peer in ipairs(peers) do
+    local clock = links.acknowledged(peer)
+    if clock and not links.covers(clock, links.clock()) then return links.flush() end
+  end
+end
+
 -- Calls the module "muster" on another member. Gives nil if that fails.
 function links.ask(peer, password, name, input)
   local login = {user = 'admin', password = password, connect_timeout = 0.5}

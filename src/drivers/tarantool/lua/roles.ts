@@ -219,6 +219,7 @@ end)
 
 local function tick()
   mend()
+  if is_leader() then links.expose_gaps(order.others) end
   local asked = order
   if not (is_owing and asked and box.cfg.read_only) or asked.is_shared or is_leader() then return end
   local debt = {id = asked.self.id, epoch = asked.epoch, clock = locked(links.clock)()}
