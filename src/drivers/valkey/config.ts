@@ -1,0 +1,75 @@
+import type { ReplicaContext } from '../interface.ts';
+import { type Options, tlsPortOf } from './index.ts';
+import type { Users } from './users.ts';
+
+export type Context = ReplicaContext<Options>;
+export type Directive = [name: string, ...values: (string | number)[]];
+
+/** Nothing can listen on it. A closed server is a replica of this port. */
+export const DEAD_PORT = 0;
+export const PING_PERIOD = 'repl-ping-replica-period';
+export const PING_PERIOD_SECONDS = 1;
+
+const SWITCHES = new Map([
+  ['true', 'yes'],
+  ['false', 'no'],
+]);
+
+/** The plan's settings, over the defaults in which Muster differs from the server. */
+export function settingsOf({ persistence, settings = {} }: Options): Record<string, string> {
+  const given = Object.entries(settings).map(([name, value]) => [name, SWITCHES.get(value) ?? value]);
+  return {
+    ...(persistence === 'snapshots' ? {} : { save: '' }),
+    'repl-diskless-sync-delay': '0',
+    // A link that a partition cut is made anew, and does not wait out TCP's backoff.
+    'repl-timeout': '5',
+    'repl-backlog-size': '32mb',
+    ...Object.fromEntries(given),
+  };
+}
+
+export const certificateDirectives = ({ tls }: Context): Directive[] => [
+  ['tls-cert-file', tls.identity],
+  ['tls-key-file', tls.identity],
+  ['tls-ca-cert-file', tls.authority],
+];
+
+export const tlsDirectives = (context: Context): Directive[] => [
+  ...certificateDirectives(context),
+  ['tls-auth-clients', 'no'],
+  ['tls-replication', 'yes'],
+];
+
+/** What a trial has in common with the real server. */
+export const plannedDirectives = (options: Options, users: Users): Directive[] => [
+  ...Object.entries(settingsOf(options)),
+  ...[...users].map(([name, rules]): Directive => ['user', name, ...rules]),
+];
+
+/** The server starts closed, since the file names no leader and has no follower's user. It is never rewritten. */
+export function serverDirectives(context: Context, users: Users, hasTls: boolean): Directive[] {
+  const { self, port, options, data } = context;
+  const tls: Directive[] = [['tls-port', tlsPortOf(context)], ...tlsDirectives(context)];
+  return [
+    ...plannedDirectives(options, users),
+    ['bind', self.address],
+    ['bind-source-addr', self.address],
+    ['port', options.tls === 'required' ? 0 : port],
+    ...(hasTls ? tls : []),
+    ['dir', data],
+    ['appendonly', options.persistence === 'snapshots' ? 'no' : 'yes'],
+    ['replicaof', self.address, DEAD_PORT],
+    ['replica-announce-ip', self.address],
+    ['repl-diskless-load', 'disabled'],
+    // Without a backlog, writes would not move the offset.
+    ['repl-backlog-ttl', 0],
+    [PING_PERIOD, PING_PERIOD_SECONDS],
+  ];
+}
+
+const escaped = (character: string): string => Buffer.from(character).toString('hex').replace(/../g, '\\x$&');
+
+const quoted = (value: string | number): string => `"${String(value).replace(/[^ -~]|["\\]/gu, escaped)}"`;
+
+export const configText = (directives: Directive[]): string =>
+  directives.map(([name, ...values]) => `${name} ${values.map(quoted).join(' ')}\n`).join('');

@@ -1,0 +1,99 @@
+import type { ConnectionOptions } from 'node:tls';
+import { Valkey } from 'iovalkey';
+import { messageOf, Unreachable } from '../../base/errors.ts';
+import { within } from '../../base/within.ts';
+
+export type Command = [name: string, ...args: (string | number)[]];
+export type Login = [user: string, password: string];
+export type Target = { host: string; port: number; tls?: ConnectionOptions } | { path: string };
+export type Info = Record<string, string | undefined>;
+
+/** One socket to one run of a server. It never reconnects, so no command can reach the run after that. */
+export class Connection {
+  private readonly client: Valkey;
+  private failure: unknown;
+
+  private constructor(target: Target) {
+    this.client = new Valkey({
+      ...target,
+      lazyConnect: true,
+      retryStrategy: () => null,
+      enableOfflineQueue: false,
+      enableReadyCheck: false,
+      disconnectTimeout: 0,
+    });
+    this.client.on('error', (error) => {
+      this.failure = error;
+    });
+  }
+
+  static async open(target: Target, login: Login | undefined, signal: AbortSignal): Promise<Connection> {
+    signal.throwIfAborted();
+    const connection = new Connection(target);
+    try {
+      await connection.awaiting(connection.client.connect(), signal);
+      if (login) await connection.call(['AUTH', ...login], signal);
+      return connection;
+    } catch (error) {
+      connection.close();
+      throw error;
+    }
+  }
+
+  get isOpen(): boolean {
+    return this.client.status === 'ready';
+  }
+
+  async call<Reply = unknown>([name, ...args]: Command, signal: AbortSignal): Promise<Reply> {
+    signal.throwIfAborted();
+    return this.awaiting(this.client.call(name, ...args) as Promise<Reply>, signal);
+  }
+
+  /** Each is sent only once the one before it has succeeded. MULTI will not do: a server that is full refuses it. */
+  async run(commands: Command[], signal: AbortSignal): Promise<void> {
+    for (const command of commands) await this.call(command, signal);
+  }
+
+  async info(signal: AbortSignal): Promise<Info> {
+    const text = await this.call<string>(['INFO', 'replication', 'persistence'], signal);
+    return Object.fromEntries([...text.matchAll(/^(\w+):(.*)$/gm)].map(([, name, value]) => [name, value]));
+  }
+
+  /** Undefined for a directive that only a file can give. */
+  async setting(name: string, signal: AbortSignal): Promise<string | undefined> {
+    return (await this.call<string[]>(['CONFIG', 'GET', name], signal))[1];
+  }
+
+  close(): void {
+    // On a socket that has ended, the client would leave a timer behind.
+    if (this.client.status !== 'end') this.client.disconnect();
+  }
+
+  private awaiting<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+    // The client's own errors say only that the connection is closed, or carry the command with its passwords.
+    const explained = work.catch((error) => Promise.reject(new Error(messageOf(this.failure ?? error))));
+    return within(explained, Number.POSITIVE_INFINITY, 'the server', signal);
+  }
+}
+
+export const positionOf = (info: Info): number => Number(info.master_repl_offset);
+
+export const isLinked = (info: Info): boolean => info.master_link_status === 'up';
+
+/** Gives up on the work after a time, as well as when the signal aborts. */
+export async function bounded<T>(
+  timeoutMs: number,
+  signal: AbortSignal,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  signal.throwIfAborted();
+  const over = new AbortController();
+  try {
+    return await within(work(over.signal), timeoutMs, 'the server', signal);
+  } catch (error) {
+    // As a `MusterError`, one slow answer would end an `until`.
+    throw error instanceof Unreachable && !signal.aborted ? new Error(error.message) : error;
+  } finally {
+    over.abort();
+  }
+}

@@ -1,0 +1,74 @@
+import * as z from 'zod/mini';
+import { endpoint } from '../../base/endpoint.ts';
+import { filled, keys, mapOf, optional, port, text } from '../../plan/fields.ts';
+import type { DriverDefinition } from '../interface.ts';
+import { rulesFault, settingFault, userNameFault } from './refusals.ts';
+
+const DEFAULT_PORT = 6379;
+
+const user = keys({
+  rules: optional(filled, 'What the user may do, as ACL rules. Default: all but administration.'),
+});
+
+const serviceKeys = {
+  tls: optional(
+    z.enum(['offered', 'required'], { error: 'must be offered or required' }),
+    'offered, the default: port is plain and tls_port has TLS. required: port has TLS, and there is no plain one.',
+  ),
+  tls_port: optional(port, 'Where TLS is offered. Default: the port after the plain one.'),
+  persistence: optional(
+    z.enum(['aof', 'snapshots'], { error: 'must be aof or snapshots' }),
+    'aof, the default, logs each write to disk. snapshots keeps only what the setting "save" asks for.',
+  ),
+  bin_dir: optional(filled, 'The folder that holds valkey-server or redis-server. Default: found on the PATH.'),
+  settings: optional(mapOf(text), 'Further directives of valkey.conf.'),
+  users: optional(mapOf(user), 'ACL users, by name. Each gets a generated password.'),
+};
+
+export type Options = z.output<z.ZodMiniObject<typeof serviceKeys>>;
+
+export const tlsPortOf = ({ port, options }: { port: number; options: Options }): number =>
+  options.tls === 'required' ? port : (options.tls_port ?? port + 1);
+
+export const valkey: DriverDefinition<typeof serviceKeys> = {
+  name: 'valkey',
+  defaults: { port: DEFAULT_PORT },
+  serviceKeys,
+  // A server that starts with another kind of persistence ignores the files that it has.
+  fixed: { port: DEFAULT_PORT, tls: 'offered', tls_port: null, persistence: 'aof' },
+  ports: (service) => (service.options.tls === 'required' ? [service.port] : [service.port, tlsPortOf(service)]),
+  check({ tls, tls_port, settings = {}, users = {} }, fault) {
+    const report = (path: string[], message: string | undefined) => message && fault(path, message);
+    if (tls === 'required' && tls_port !== undefined) {
+      fault(['tls_port'], '"tls_port" cannot be set with "tls: required", which has TLS on "port"');
+    }
+    for (const name of Object.keys(settings)) report(['settings', name], settingFault(name));
+    for (const [name, { rules = '' }] of Object.entries(users)) {
+      report(['users', name], userNameFault(name));
+      report(['users', name, 'rules'], rulesFault(rules));
+    }
+  },
+  replication: {
+    acknowledgement: () => 'observed',
+    isForgetful: true,
+    users: (options) => Object.keys(options.users ?? {}),
+    outputs({ port, options, addresses, passwords }) {
+      const scheme = options.tls === 'required' ? 'rediss' : 'redis';
+      const urlsOf = (name: string, password: string) =>
+        addresses.map((address) => `${scheme}://${name}:${encodeURIComponent(password)}@${endpoint(address, port)}`);
+      const users = Object.keys(options.users ?? {}).map((name) => {
+        const password = passwords.users[name] ?? '';
+        const urls = urlsOf(name, password);
+        return [name, { password, url: urls[0] ?? '', urls }];
+      });
+      const urls = urlsOf('default', passwords.admin);
+      return {
+        admin_url: urls[0] ?? '',
+        admin_urls: urls,
+        admin_password: passwords.admin,
+        users: Object.fromEntries(users),
+      };
+    },
+    create: async (context) => new (await import('./primitives.ts')).ValkeyPrimitives(context),
+  },
+};
