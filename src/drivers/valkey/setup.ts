@@ -2,7 +2,6 @@
 
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
-import { MusterError } from '../../base/errors.ts';
 import { writeWhole } from '../../base/write-whole.ts';
 import { readJson } from '../files.ts';
 import type { Launch } from '../interface.ts';
@@ -16,6 +15,7 @@ import {
   tlsDirectives,
 } from './config.ts';
 import type { Command, Connection } from './connection.ts';
+import { checkPorts } from './ports.ts';
 import { type Program, programOf } from './program.ts';
 import { withTrial } from './trial.ts';
 import { AGENT, admit, dismiss, followerOf, followerUsers, standingUsers } from './users.ts';
@@ -52,14 +52,9 @@ function valuesInTrial(context: Context, program: Program, names: string[], sign
 }
 
 export async function vet(context: Context): Promise<void> {
-  if (context.options.tls_port === context.port) {
-    throw new MusterError(
-      'failed',
-      `"port" and "tls_port" are both ${context.port}`,
-      'For TLS alone, use tls: required.',
-    );
-  }
-  await valuesInTrial(context, await programOf(context, (await recorded(context))?.program, NEVER), [], NEVER);
+  const program = await programOf(context, (await recorded(context))?.program, NEVER);
+  await valuesInTrial(context, program, [], NEVER);
+  await checkPorts(context, program.hasTls);
 }
 
 export async function prepareLaunch(context: Context): Promise<Launch> {
