@@ -9,6 +9,9 @@ import { bounded, Connection, type Login } from './connection.ts';
 
 const TRIAL_TIMEOUT_MS = 20_000;
 const QUOTED_LINES = 3;
+/** Redis 7.0 logs the steps of a normal start as warnings. */
+const BESIDE_THE_POINT =
+  /^\*\*\* FATAL|^Reading the conf|^\d+:\w [\w :.]+ (\*|# (warning|oO0Oo|Redis version|Server init|Configuration loaded))/i;
 
 interface Trial {
   directives: Directive[];
@@ -19,8 +22,8 @@ interface Trial {
 function complaintOf(output: string): string {
   const lines = output
     .split('\n')
-    .filter((line) => line.trim() && !/^(\*\*\* FATAL|Reading the configuration)| WARNING|# Warning/.test(line))
-    .map((line) => line.replace(/^>>> |^\d+:\w .*? [#*] /, '').replace(/"#[\da-f]{64}" /, ''));
+    .filter((line) => line.trim() && !BESIDE_THE_POINT.test(line))
+    .map((line) => line.replace(/^>>> |^\d+:\w .*? # /, '').replace(/"#[\da-f]{64}" /, ''));
   return lines.slice(-QUOTED_LINES).join(': ');
 }
 
