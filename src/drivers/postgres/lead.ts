@@ -1,0 +1,55 @@
+import type { Term } from '../../replication/primitives.ts';
+import { writeAccess } from './config.ts';
+import { detach } from './detach.ts';
+import type { Member } from './member.ts';
+import { NOBODY, quorumOf, readRole, writeRole } from './role.ts';
+import { bytes, poll, type Session } from './session.ts';
+import { keepSlots, SENDERS, slotName } from './slots.ts';
+import { updateUsers } from './users.ts';
+
+const SENDER_PATIENCE_MS = 200;
+
+/** Writes a record that means nothing, and gives its end. */
+export const writeMark = (session: Session, signal: AbortSignal): Promise<string> =>
+  session.value("pg_logical_emit_message(true, 'muster', '')", signal);
+
+/**
+ * A WAL sender reads its configuration, then its follower's answers, then sends. So one that has sent what was written
+ * after the reload releases no more commits by the old quorum. One whose follower takes nothing is ended instead.
+ */
+async function awaitSenders(session: Session, signal: AbortSignal): Promise<void> {
+  const mark = await writeMark(session, signal);
+  const deadline = performance.now() + SENDER_PATIENCE_MS;
+  const behind = `select case when $2 then pg_terminate_backend(pid) end from ${SENDERS} where sent_lsn < $1`;
+  await poll(
+    async () => (await session.query(behind, signal, [mark, performance.now() > deadline])).length === 0,
+    signal,
+  );
+}
+
+export async function lead(member: Member, term: Term, signal: AbortSignal): Promise<number> {
+  const { home, session, context } = member;
+  await member.answers(signal);
+  if (readRole(home).kind === 'following') await detach(member, signal);
+  const isStandby = () => session.value<boolean>('pg_is_in_recovery()', signal);
+  const [role, quorum, wasStandby] = [readRole(home), quorumOf(term), await isStandby()];
+  const enforced = role.kind === 'leading' ? role.enforced : NOBODY;
+  const isNew = role.kind !== 'leading' || role.quorum !== quorum || enforced !== quorum;
+
+  // An empty quorum counts from when it is written, as the checkpointer may take it up at any time.
+  writeRole(home, { kind: 'leading', quorum, enforced: quorum && enforced });
+  if (writeAccess(home, context) || isNew) await member.reload(signal);
+  const slots = term.followers.map(({ id }) => slotName(id, term.epoch));
+  await keepSlots(session, slots, signal);
+  // The checkpointer is who makes commits wait at all, and it reads its configuration before a checkpoint.
+  if (quorum && !enforced) await session.query('checkpoint', signal);
+  if (wasStandby) {
+    await session.query('select pg_promote(wait => false) where pg_is_in_recovery()', signal);
+    await poll(async () => !(await isStandby()), signal);
+  } else if (isNew && quorum) await awaitSenders(session, signal);
+  signal.throwIfAborted();
+  writeRole(home, { kind: 'leading', quorum, enforced: quorum });
+
+  await updateUsers(member, signal);
+  return session.value(bytes('pg_current_wal_flush_lsn()'), signal);
+}

@@ -1,0 +1,119 @@
+import { closeSync, openSync, readFileSync } from 'node:fs';
+import pg from 'pg';
+import { within } from '../../base/within.ts';
+import type { ReplicaContext } from '../interface.ts';
+import { until } from '../until.ts';
+import type { Home } from './home.ts';
+import { ADMIN, type Options } from './keys.ts';
+
+const POLL_MS = 3;
+const CONNECT_TIMEOUT_MS = 10_000;
+
+/** Whatever the plan's settings are, these never wait for a follower, time out, or log what they say. */
+const SESSION_OPTIONS = [
+  'synchronous_commit=local',
+  'default_transaction_read_only=off',
+  'default_transaction_isolation=read\\ committed',
+  'search_path=pg_catalog',
+  'statement_timeout=0',
+  'idle_session_timeout=0',
+  'log_statement=none',
+  'log_min_duration_statement=-1',
+  'log_min_duration_sample=-1',
+  'log_transaction_sample_rate=0',
+  'log_min_error_statement=panic',
+]
+  .map((option) => `-c ${option}`)
+  .join(' ');
+
+/** For what a failover waits on. */
+export const poll = <T>(ask: () => Promise<T | false | undefined>, signal: AbortSignal): Promise<T> =>
+  until(ask, signal, POLL_MS);
+
+/** SQL for a WAL location as a number. */
+export const bytes = (location: string): string => `(${location} - '0/0')::float8`;
+
+type Route = () => { config: pg.ClientConfig; release?(): void };
+
+/** The administrator's connection, made when it is needed and again after it has broken. */
+export class Session {
+  private readonly route: Route;
+  private open: { client: pg.Client; ready: Promise<unknown> } | undefined;
+
+  constructor(route: Route) {
+    this.route = route;
+  }
+
+  async query<Row = object>(text: string, signal: AbortSignal, values?: unknown[]): Promise<Row[]> {
+    signal.throwIfAborted();
+    this.open ??= this.connect();
+    const { client, ready } = this.open;
+    const answer = ready.then(() => client.query(text, values));
+    try {
+      return (await within(answer, Number.POSITIVE_INFINITY, 'PostgreSQL', signal)).rows;
+    } catch (error) {
+      this.hangUp(client);
+      throw error;
+    }
+  }
+
+  async row<Row>(text: string, signal: AbortSignal, values?: unknown[]): Promise<Row> {
+    const [row] = await this.query<Row>(text, signal, values);
+    if (!row) throw new Error('PostgreSQL gave no row');
+    return row;
+  }
+
+  async value<Value>(expression: string, signal: AbortSignal, values?: unknown[]): Promise<Value> {
+    return (await this.row<{ value: Value }>(`select (${expression}) as value`, signal, values)).value;
+  }
+
+  /** Closes it afterwards. */
+  async during<T>(use: (session: Session) => Promise<T>): Promise<T> {
+    try {
+      return await use(this);
+    } finally {
+      this.close();
+    }
+  }
+
+  close(): void {
+    if (this.open) this.hangUp(this.open.client);
+  }
+
+  private connect() {
+    const { config, release } = this.route();
+    const client = new pg.Client({
+      user: ADMIN,
+      database: 'postgres',
+      application_name: 'muster',
+      options: SESSION_OPTIONS,
+      connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
+      ...config,
+    });
+    client.on('error', () => this.hangUp(client));
+    return { client, ready: client.connect().finally(release) };
+  }
+
+  private hangUp(client: pg.Client): void {
+    if (this.open?.client === client) this.open = undefined;
+    const { stream } = client.connection;
+    // With a goodbye the server logs no error. It is not waited for, as the server may be gone.
+    if (stream.writable) client.connection.end();
+    stream.destroy();
+  }
+}
+
+export const localSession = (home: Home, port: number, database = 'postgres'): Session =>
+  new Session(() => {
+    // The folder's own path may be longer than a socket's can be.
+    const folder = openSync(home.path('socket'), 'r');
+    return {
+      config: { host: `/proc/self/fd/${folder}`, port, database, ssl: false },
+      release: () => closeSync(folder),
+    };
+  });
+
+export const remoteSession = ({ port, tls, passwords }: ReplicaContext<Options>, host: string): Session =>
+  new Session(() => ({
+    config: { host, port, password: passwords().admin, ssl: { ca: readFileSync(tls.authority), host } },
+  }));

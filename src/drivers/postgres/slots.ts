@@ -1,0 +1,31 @@
+// A follower streams through a slot that is named after it and its epoch. Without that slot it gets nothing.
+
+import { poll, type Session } from './session.ts';
+
+export const SLOT_PREFIX = 'muster_';
+
+/** A slot's name has no capitals. */
+export const slotName = (id: string, epoch: number): string =>
+  `${SLOT_PREFIX}${epoch}_${id.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`)}`;
+
+export const memberOf = (slot: string): string =>
+  slot.replace(/^muster_\d+_/, '').replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
+
+/** The followers' WAL senders. A base backup uses the slot too, under another application name. */
+export const SENDERS = `pg_stat_replication sender join pg_replication_slots
+  on active_pid = pid and slot_name = application_name and starts_with(slot_name, '${SLOT_PREFIX}')`;
+
+const DROP_OTHERS = `select active, case when active then pg_terminate_backend(active_pid)::text
+    else pg_drop_replication_slot(slot_name)::text end
+  from pg_replication_slots
+  where starts_with(slot_name, '${SLOT_PREFIX}') and (slot_name <> all($1) or wal_status = 'lost')`;
+
+const CREATE_MISSING = `select pg_create_physical_replication_slot(wanted, true) from unnest($1::name[]) wanted
+  where wanted not in (select slot_name from pg_replication_slots)`;
+
+/** Leaves these slots, and no other of Muster's. */
+export async function keepSlots(session: Session, names: string[], signal: AbortSignal): Promise<void> {
+  const drop = () => session.query<{ active: boolean }>(DROP_OTHERS, signal, [names]);
+  await poll(async () => (await drop()).every(({ active }) => !active), signal);
+  if (names.length > 0) await session.query(CREATE_MISSING, signal, [names]);
+}
