@@ -37,11 +37,11 @@ function endOfReplay({ session, home }: Member, signal: AbortSignal): Promise<{ 
 }
 
 /** The role is written before a promotion begins, so this holds for one that is under way, and for a hung server. */
-export const mayLead = ({ home }: Member): boolean =>
-  readRole(home).kind === 'leading' || !home.has('data/standby.signal');
+export const mayLead = ({ home, context }: Member): boolean =>
+  context.server.state.pid !== null && (readRole(home).kind === 'leading' || !home.has('data/standby.signal'));
 
 export async function detach(member: Member, signal: AbortSignal): Promise<number> {
-  if (mayLead(member) && member.context.server.state.pid) await member.restart(signal);
+  if (mayLead(member)) await member.restart(signal);
   for (;;) {
     await member.answers(signal);
     writeRole(member.home, { kind: 'closed' });

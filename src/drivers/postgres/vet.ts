@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { endpoint } from '../../base/endpoint.ts';
 import { codeOf, MusterError, messageOf } from '../../base/errors.ts';
-import { settingsText } from './config.ts';
+import { settingsText, writeAccess } from './config.ts';
 import { initdb } from './copy.ts';
 import { Home, INSIDE } from './home.ts';
 import type { Programs } from './installation.ts';
@@ -31,7 +31,7 @@ async function vetPort({ home, context: { self, port, server } }: Member): Promi
   }
 }
 
-/** To compute its memory, the server checks the settings against each other and loads their libraries. */
+/** To compute its memory, the server checks the settings against each other, loads their libraries and sets up TLS. */
 async function vetSettings({ home, context }: Member, programs: Programs, scratch: Home): Promise<void> {
   scratch.makeFolder('data');
   if (home.has('data')) {
@@ -40,6 +40,7 @@ async function vetSettings({ home, context }: Member, programs: Programs, scratc
       scratch.write(name, await readFile(home.path(name)));
   } else await scratch.run([...initdb(programs, 'data'), '--no-sync']);
   scratch.write('postgresql.conf', settingsText(context, {}));
+  writeAccess(scratch, context);
   const where = ['-D', `${INSIDE}/data`, `--config-file=${INSIDE}/postgresql.conf`];
   await scratch.run([programs.postgres, '-C', 'shared_memory_size', ...where]).catch((error) => {
     const reasons = messageOf(error)
