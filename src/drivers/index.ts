@@ -2,5 +2,8 @@ import { cassandra } from './cassandra/index.ts';
 import { etcd } from './etcd/index.ts';
 import type { DriverDefinition } from './interface.ts';
 import { memcached } from './memcached/index.ts';
+import { postgres } from './postgres/index.ts';
+import { tarantool } from './tarantool/index.ts';
+import { valkey } from './valkey/index.ts';
 
-export const drivers: DriverDefinition[] = [cassandra, etcd, memcached];
+export const drivers: DriverDefinition[] = [cassandra, etcd, memcached, postgres, tarantool, valkey];

@@ -26,7 +26,7 @@ export const DRIVER_OUTPUTS = ['port', 'endpoints', 'admin_url'] as const;
 export const TLS_OUTPUTS = ['ca_cert', 'client_cert', 'client_key'] as const;
 
 /** The same, for a set that agents fail over. */
-export const LED_OUTPUTS = ['ca_cert', 'admin_password', 'admin_urls', 'users', 'health_port'] as const;
+export const LED_OUTPUTS = ['ca_cert', 'admin_password', 'users', 'health_port'] as const;
 
 /** A value that is not known until machines run. */
 export interface Read {

@@ -33,6 +33,7 @@ export const postgres: DriverDefinition<typeof serviceKeys> = {
   replication: {
     acknowledgement: ({ durability }) => (durability === 'async' ? 'none' : 'enforced'),
     users: ({ users = {} }) => Object.keys(users),
+    outputNames: ['replica_url'],
     outputs,
     create: async (context) => new (await import('./driver.ts')).PostgresDriver(context),
   },

@@ -78,6 +78,7 @@ export const tarantool: DriverDefinition<typeof serviceKeys> = {
     acknowledgement: () => 'none',
     isEveryoneWritable: (options) => options.all_rw === true,
     users: (options) => Object.keys(options.users ?? {}),
+    outputNames: ['admin_urls'],
     outputs({ port, options, addresses, passwords }) {
       const login = (name: string, password: string) => {
         const urls = addresses.map((address) => `${name}:${password}@${endpoint(address, port)}`);

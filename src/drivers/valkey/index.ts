@@ -52,6 +52,7 @@ export const valkey: DriverDefinition<typeof serviceKeys> = {
     acknowledgement: () => 'observed',
     isForgetful: true,
     users: (options) => Object.keys(options.users ?? {}),
+    outputNames: ['admin_urls'],
     outputs({ port, options, addresses, passwords }) {
       const scheme = options.tls === 'required' ? 'rediss' : 'redis';
       const urlsOf = (name: string, password: string) =>
