@@ -12,6 +12,6 @@ process.stdin.on('end', () => process.exit()).resume();
 for (let number = 1; ; number++) {
   const put = { key: Buffer.from(`written/${number}`), value: Buffer.from('x'), lease: 0n };
   await client.call(({ kv }, options) => kv.txn({ success: [{ put }] }, options), MANNER);
-  console.log(number, Date.now());
+  console.log(JSON.stringify({ key: `written/${number}`, ms: Date.now() }));
   await new Promise((resolve) => setTimeout(resolve, 10));
 }

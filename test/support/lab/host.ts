@@ -35,6 +35,11 @@ export class Host {
     return `${this.address} ${this.#hostKey.publicKey}\n`;
   }
 
+  /** Goes before a command that is to have this host's network, and nothing else of it. */
+  get enter() {
+    return ['nsenter', '--target', String(this.#pid), '--net'];
+  }
+
   /** Runs a script as root inside the host, without ssh. */
   async sh(text) {
     const namespaces = ['--net', '--mount', '--pid', '--uts', '--ipc'];
