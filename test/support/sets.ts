@@ -1,0 +1,94 @@
+import { expect, onTestFinished } from 'vitest';
+import { run } from './lab/command.ts';
+import { poolOf } from './on-hosts.ts';
+import { project } from './project.ts';
+import { postgres } from './stores/postgres.ts';
+import { tarantool } from './stores/tarantool.ts';
+import { valkey } from './stores/valkey.ts';
+import { keysOn, prepareSet, startSetWriter } from './writer.ts';
+
+const STORES = { postgres, valkey, tarantool };
+/** Not the defaults, where a packaged server may be listening. */
+const PORTS = { postgres: 5544, valkey: 6544, tarantool: 3544 };
+
+export const DRIVERS = Object.keys(STORES);
+
+/** What tests ask of the replica set `db` of a project. `poolFor` gives the pool of its nodes. */
+function withSet(shop, driver, poolFor, enter = []) {
+  const { options, files = {} } = STORES[driver];
+  shop.write(files);
+  const writers = [];
+  const service = async () => (await shop.json('status')).services.find(({ name }) => name === 'db');
+  const set = Object.assign(shop, {
+    port: PORTS[driver],
+    /** `own` are keys of `db`. */
+    plan(nodes, own = {}, { pools, services } = {}) {
+      const db = { driver, role: 'db', port: set.port, ...options, ...own };
+      const plan = { name: 'shop', pools: { db: poolFor([...nodes]), ...pools }, services: { db, ...services } };
+      shop.write(JSON.stringify(plan, null, 1));
+    },
+    move(...plan) {
+      set.plan(...plan);
+      return shop.apply();
+    },
+    quorum: async () => (await service()).quorum,
+    leader: async () => (await set.quorum()).leader,
+    memberOn: async (node) => (await service()).members.find((member) => member.node === node),
+    pids: async () => Object.fromEntries((await service()).members.map(({ node, pid }) => [node, pid])),
+    /** By node. */
+    async endpoints() {
+      const { members, admin_password: password } = (await shop.json('outputs', '--show-secrets')).db;
+      return Object.fromEntries(members.map(({ node, address }) => [node, { address, port: set.port, password }]));
+    },
+    keysOn: async (node) => keysOn(enter, driver, (await set.endpoints())[node]),
+    /** The nodes whose agents answer 200 at this path. */
+    async answering(path, from = enter) {
+      const asked = Object.entries(await set.endpoints()).map(async ([node, { address }]) => {
+        const url = `http://${address}:${set.port + 10_000}${path}`;
+        return (await run([...from, 'curl', '-fsm1', '--noproxy', '*', url])).code === 0 ? node : [];
+      });
+      return (await Promise.all(asked)).flat();
+    },
+    /** A client of today's members, or of `endpoints`. Valkey's counts a write once a majority of three has it. */
+    async startWriter({ from = enter, endpoints, needed = 1 } = {}) {
+      const members = await set.endpoints();
+      if (writers.length === 0) await prepareSet(enter, driver, members[await set.leader()]);
+      const label = `${writers.length}-`;
+      const writer = await startSetWriter(from, { store: driver, endpoints: endpoints ?? members, needed, label });
+      onTestFinished(writer.stop);
+      writers.push(writer);
+      return writer;
+    },
+    acknowledged: () => writers.flatMap((writer) => writer.acknowledged),
+    /** These are the voters, one of them leads, each has every write that `isPromised`, and nothing is left to do. */
+    async expectWhole(nodes, isPromised = () => true) {
+      const voters = [...nodes].sort();
+      await expect.poll(set.quorum, { timeout: 60_000 }).toMatchObject({ healthy: true, voters, learners: [] });
+      const leader = await set.leader();
+      await expect.poll(() => set.answering('/primary')).toEqual([leader]);
+      const promised = set.acknowledged().filter(isPromised);
+      const missingOn = async (node) => {
+        const stored = await set.keysOn(node);
+        return promised.filter(({ key }) => !stored.has(key));
+      };
+      expect(await missingOn(leader)).toEqual([]);
+      for (const node of voters) if (node !== leader) await expect.poll(() => missingOn(node)).toEqual([]);
+      await shop.ok('plan', '--detailed-exitcode');
+      return leader;
+    },
+  });
+  // What the agents saw is the only way to explain a failure.
+  onTestFinished(async ({ task }) => {
+    if (task.result?.state !== 'fail') return;
+    for (const words of [['status'], ['history'], ['logs', 'db']]) console.log((await shop.run(...words)).stdout);
+  });
+  return set;
+}
+
+/** A set on local nodes. */
+export const localSet = (driver) => withSet(project({}), driver, (names) => ({ provider: 'local', names }));
+
+/** A set on lab hosts, which run the cluster store too. */
+export function setOn(lab, driver, pool = { become: true, roles: ['consensus'] }) {
+  return withSet(project({}, { prefix: lab.enter }), driver, (nodes) => poolOf(lab, nodes, pool), lab.enter);
+}
