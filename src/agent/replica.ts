@@ -122,7 +122,7 @@ export class AgentReplica implements Driver {
         throw new MusterError(
           'failed',
           `it cannot listen on ${endpoint(self.address, each)}: ${why}`,
-          'Free that port, or give the service another.',
+          'Stop what listens there, which may be a server that its package started, or give the service another port.',
         );
       });
       await once(trial.close(), 'close');

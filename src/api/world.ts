@@ -36,8 +36,8 @@ export function realWorld(folder: string): World {
       if (!administer) throw new MusterError('failed', `this Muster has no driver "${name}"`);
       return administer(context);
     },
-    outputsOf: (driver, addresses, passwords) =>
-      drivers.find(({ name }) => name === driver.name)?.replication?.outputs({ ...driver, addresses, passwords }) ?? {},
+    outputsOf: (driver, entrance) =>
+      drivers.find(({ name }) => name === driver.name)?.replication?.outputs({ ...driver, ...entrance }) ?? {},
     issuer: async () => (await import('../certificates/issuer.ts')).issuer,
     etcd: openEtcd,
     clusterStore: { address, exists: () => existsSync(address), connect: (isMade) => connectStore(address, isMade) },

@@ -2,6 +2,7 @@ import type * as z from 'zod/mini';
 import type { HookContext, Hooks } from '../../lib/groups.js';
 import type { Json } from '../../lib/index.js';
 import type { ProcessState, Seat, SetView } from '../planner/observed.ts';
+import type { Entrance } from '../planner/outputs.ts';
 import type { Grant, Passwords } from '../planner/records.ts';
 import type { Policy } from '../replication/charter.ts';
 import type { Primitives, Replica } from '../replication/primitives.ts';
@@ -106,7 +107,7 @@ export interface Replication<Options> {
   /** The outputs that it has besides those of every such set. */
   outputNames?: string[];
   /** `admin_url`, `admin_password`, `users`, and any more. */
-  outputs(service: { port: number; options: Options; addresses: string[]; passwords: Passwords }): Record<string, Json>;
+  outputs(service: { port: number; options: Options } & Entrance): Record<string, Json>;
   /** Imports the driver's code, which only the agent needs. */
   create(context: ReplicaContext<Options>): Promise<Primitives<Options>>;
 }

@@ -13,6 +13,8 @@ import type { StepContext } from './context.ts';
 
 /** An objection may be to an election, or to a member that is just coming back. It stands once it has lasted this long. */
 const OBJECTION_MS = 6000;
+/** One that passes sooner than this would only alarm. */
+const UNTOLD_MS = 1000;
 const LONGEST_PAUSE_MS = 100;
 const MOST_CHANGES = 20;
 
@@ -42,6 +44,7 @@ export async function steer(
   const next = async () => {
     const lookedMs = clock.now();
     const { view, error } = await observer.lookAtSet(name);
+    if (view?.failover?.heir) throw new Unreachable('transient', `handing over to ${view.failover.heir}`);
     const voices = view && voicesOf(ledger, name, view);
     const decision =
       view && voices ? decide({ view, voices, admin, seatOf: (member) => seatOf(ledger, view, member) }) : error;
@@ -60,7 +63,9 @@ export async function steer(
     }
     throw new Unreachable('transient', 'its changes do not last');
   };
-  const onRetry = (error: unknown) => progress(`waiting: ${messageOf(error)}`);
+  const onRetry = (error: unknown) => {
+    if (objectedMs === undefined || clock.now() - objectedMs > UNTOLD_MS) progress(`waiting: ${messageOf(error)}`);
+  };
   const patience = { timeoutMs: timeoutMs + OBJECTION_MS, longestPauseMs: LONGEST_PAUSE_MS };
   await retry(attempt, { clock, signal, ...patience, when: isTransient, onRetry }).catch((error) => {
     if (!isTransient(error)) throw error;

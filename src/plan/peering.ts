@@ -38,10 +38,9 @@ export function readDriver(
   const { replication } = driver;
   const led = replication && { ...readLed(checker, path, settings, port, store), users: replication.users?.(options) };
   const fixed = Object.fromEntries(
-    Object.entries({ ...driver.fixed, ...(led && { data_dir: null }) }).map(([key, fallback]) => [
-      key,
-      (given[key] ?? fallback) as Json,
-    ]),
+    Object.entries({ ...driver.fixed, ...(led && { data_dir: null, health_port: led.healthPort }) }).map(
+      ([key, fallback]) => [key, (given[key] ?? fallback) as Json],
+    ),
   );
   return {
     name: driver.name,

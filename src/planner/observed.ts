@@ -83,8 +83,8 @@ export interface SetView {
   leader?: string;
   seats: Seat[];
   alarms: string[];
-  /** For a set that agents fail over. `detail` says why nobody leads. */
-  failover?: { epoch: number; policy: Policy; isPaused: boolean; detail?: string };
+  /** For a set that agents fail over. `heir` is the node that is being handed the lead, and `detail` says why nobody leads. */
+  failover?: { epoch: number; policy: Policy; isPaused: boolean; heir?: string; detail?: string };
 }
 
 /** It has a view or, if no voter answers, an error. */

@@ -1,12 +1,25 @@
 import type { Json } from '../../lib/index.js';
 import { endpoint } from '../base/endpoint.ts';
-import type { DRIVER_OUTPUTS, DriverUse, Service, TLS_OUTPUTS } from '../plan/model.ts';
+import {
+  type DRIVER_OUTPUTS,
+  type DriverUse,
+  inOrderOfPriority,
+  type Service,
+  type TLS_OUTPUTS,
+} from '../plan/model.ts';
 import { adminOf } from './credentials.ts';
 import { memberKey, type Passwords, type Records } from './records.ts';
 import type { Situation } from './steps.ts';
 
 /** What the driver of a set that agents fail over tells its clients. It is pure. */
-export type DriverOutputs = (driver: DriverUse, addresses: string[], passwords: Passwords) => Record<string, Json>;
+export type DriverOutputs = (driver: DriverUse, entrance: Entrance) => Record<string, Json>;
+
+export interface Entrance {
+  addresses: string[];
+  /** For a URL that can name only one member: the address of the first in priority. */
+  preferred: string;
+  passwords: Passwords;
+}
 
 /**
  * What a service tells the others. Only its planned members count, so that a leaver drops out of its
@@ -31,11 +44,12 @@ export function outputsOf(
   const { driver } = service;
   const driven = driver && { ...commonOutputs(driver, addresses), ...tlsOutputs(service, records) };
   const passwords = records.credentials.get(adminOf(service.name))?.passwords;
+  const [preferred = ''] = inOrderOfPriority(service).flatMap((node) => records.nodes.get(node)?.address ?? []);
   const led = driver?.led &&
     passwords && {
       ca_cert: records.authority?.cert ?? '',
       health_port: driver.led.healthPort,
-      ...driverOutputs?.(driver, addresses, passwords),
+      ...driverOutputs?.(driver, { addresses, preferred, passwords }),
     };
   return { ...shared, ...driven, ...led, addresses, members };
 }

@@ -208,7 +208,7 @@ export class SetPlanner {
       );
       this.leader = heir.seat;
     }
-    const why = this.seatOf(member)?.isVoter === false ? 'it never became a voter' : 'it is down';
+    const why = this.seatOf(member)?.isVoter === false ? 'it is not a voter' : 'it is down';
     const detail = isBurden ? `its membership (${why})` : 'its membership';
     const fields = { action: 'expel', service: name, node, detail, destructive: true, holds, after: [...after] };
     this.add(makeStep({ id: stepId.expel(name, node), ...fields, work: { kind: 'expel', service, member } }));

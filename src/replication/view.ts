@@ -13,7 +13,8 @@ export function seeSet(charter: Charter, all: States): SetView {
   const leaders = states.get(leader);
   // A leader whose agent is down still leads, if its followers find that its server does.
   const isServing = leaders ? leaders.role === 'leader' : [...states.values()].some(({ hearsLeader }) => hearsLeader);
-  const hasLeader = !election && (isServing || (handover !== undefined && leaders !== undefined));
+  const heir = leaders && memberIn(charter, handover)?.node;
+  const hasLeader = !election && (isServing || heir !== undefined);
   const seats = charter.members.map(({ id, node, address }): Seat => {
     const state = states.get(id);
     const fed = leaders?.followers[id];
@@ -36,7 +37,12 @@ export function seeSet(charter: Charter, all: States): SetView {
     };
   });
   const detail = hasLeader ? undefined : whyNobodyLeads(charter, states);
-  return { leader: hasLeader ? leader : undefined, seats, alarms: [], failover: { epoch, policy, isPaused, detail } };
+  return {
+    leader: hasLeader ? leader : undefined,
+    seats,
+    alarms: [],
+    failover: { epoch, policy, isPaused, heir, detail },
+  };
 }
 
 function whyNobodyLeads(charter: Charter, states: States): string {

@@ -1,35 +1,12 @@
-import { once } from 'node:events';
 import { mkdtemp, readFile, rm } from 'node:fs/promises';
-import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { endpoint } from '../../base/endpoint.ts';
-import { codeOf, MusterError, messageOf } from '../../base/errors.ts';
+import { MusterError, messageOf } from '../../base/errors.ts';
 import { settingsText, writeAccess } from './config.ts';
 import { initdb } from './copy.ts';
 import { Home, INSIDE } from './home.ts';
 import type { Programs } from './installation.ts';
 import type { Member } from './member.ts';
-import { lockHolder } from './processes.ts';
-
-async function vetPort({ home, context: { self, port, server } }: Member): Promise<void> {
-  const isOurs = () => server.state.pid !== null || lockHolder(home) !== undefined;
-  if (isOurs()) return;
-  const listener = createServer().listen(port, self.address);
-  try {
-    await once(listener, 'listening');
-    await once(listener.close(), 'close');
-  } catch (error) {
-    if (isOurs()) return;
-    const place = `${endpoint(self.address, port)} on ${self.node}`;
-    if (codeOf(error) !== 'EADDRINUSE') throw new MusterError('failed', `cannot listen at ${place}: ${codeOf(error)}`);
-    throw new MusterError(
-      'failed',
-      `${place} is in use`,
-      "Stop what listens there, or set another port. Debian's package starts a server of its own on 5432.",
-    );
-  }
-}
 
 /** To compute its memory, the server checks the settings against each other, loads their libraries and sets up TLS. */
 async function vetSettings({ home, context }: Member, programs: Programs, scratch: Home): Promise<void> {
@@ -53,7 +30,6 @@ async function vetSettings({ home, context }: Member, programs: Programs, scratc
 
 export async function vet(member: Member): Promise<void> {
   const programs = await member.programs();
-  await vetPort(member);
   const folder = await mkdtemp(join(tmpdir(), 'muster-vet-'));
   try {
     // The home is open to all, so it is inside a folder that is not.

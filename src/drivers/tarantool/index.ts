@@ -1,7 +1,7 @@
 import * as z from 'zod/mini';
-import { endpoint } from '../../base/endpoint.ts';
 import { filled, flag, keys, listOf, mapOf, optional, text } from '../../plan/fields.ts';
 import type { DriverDefinition } from '../interface.ts';
+import { loginOutputs } from '../logins.ts';
 
 const DEFAULT_PORT = 3301;
 
@@ -79,22 +79,7 @@ export const tarantool: DriverDefinition<typeof serviceKeys> = {
     isEveryoneWritable: (options) => options.all_rw === true,
     users: (options) => Object.keys(options.users ?? {}),
     outputNames: ['admin_urls'],
-    outputs({ port, options, addresses, passwords }) {
-      const login = (name: string, password: string) => {
-        const urls = addresses.map((address) => `${name}:${password}@${endpoint(address, port)}`);
-        return { url: urls[0] ?? '', urls, password };
-      };
-      const admin = login('admin', passwords.admin);
-      const users = Object.entries(passwords.users)
-        .filter(([name]) => options.users?.[name])
-        .map(([name, password]) => [name, login(name, password)]);
-      return {
-        admin_url: admin.url,
-        admin_urls: admin.urls,
-        admin_password: admin.password,
-        users: Object.fromEntries(users),
-      };
-    },
+    outputs: (service) => loginOutputs(service, 'admin'),
     create: async (context) => new (await import('./driver.ts')).TarantoolDriver(context),
   },
 };

@@ -1,7 +1,7 @@
 import * as z from 'zod/mini';
-import { endpoint } from '../../base/endpoint.ts';
 import { filled, keys, mapOf, optional, port, text } from '../../plan/fields.ts';
 import type { DriverDefinition } from '../interface.ts';
+import { loginOutputs } from '../logins.ts';
 import { rulesFault, settingFault, userNameFault } from './refusals.ts';
 
 const DEFAULT_PORT = 6379;
@@ -53,22 +53,9 @@ export const valkey: DriverDefinition<typeof serviceKeys> = {
     isForgetful: true,
     users: (options) => Object.keys(options.users ?? {}),
     outputNames: ['admin_urls'],
-    outputs({ port, options, addresses, passwords }) {
-      const scheme = options.tls === 'required' ? 'rediss' : 'redis';
-      const urlsOf = (name: string, password: string) =>
-        addresses.map((address) => `${scheme}://${name}:${encodeURIComponent(password)}@${endpoint(address, port)}`);
-      const users = Object.keys(options.users ?? {}).map((name) => {
-        const password = passwords.users[name] ?? '';
-        const urls = urlsOf(name, password);
-        return [name, { password, url: urls[0] ?? '', urls }];
-      });
-      const urls = urlsOf('default', passwords.admin);
-      return {
-        admin_url: urls[0] ?? '',
-        admin_urls: urls,
-        admin_password: passwords.admin,
-        users: Object.fromEntries(users),
-      };
+    outputs(service) {
+      const scheme = service.options.tls === 'required' ? 'rediss' : 'redis';
+      return loginOutputs(service, 'default', `${scheme}://`);
     },
     create: async (context) => new (await import('./primitives.ts')).ValkeyPrimitives(context),
   },

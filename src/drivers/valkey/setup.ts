@@ -15,7 +15,6 @@ import {
   tlsDirectives,
 } from './config.ts';
 import type { Command, Connection } from './connection.ts';
-import { checkPorts } from './ports.ts';
 import { type Program, programOf } from './program.ts';
 import { withTrial } from './trial.ts';
 import { AGENT, admit, dismiss, followerOf, followerUsers, standingUsers } from './users.ts';
@@ -54,7 +53,6 @@ function valuesInTrial(context: Context, program: Program, names: string[], sign
 export async function vet(context: Context): Promise<void> {
   const program = await programOf(context, (await recorded(context))?.program, NEVER);
   await valuesInTrial(context, program, [], NEVER);
-  await checkPorts(context, program.hasTls);
 }
 
 export async function prepareLaunch(context: Context): Promise<Launch> {
