@@ -170,8 +170,9 @@ export class Replicator {
     const { self, clock } = this.options;
     const { memory, link, hearing } = this;
     const [run, sight] = [this.options.run(), this.currentSight()];
-    const doubts =
-      hearing.missesLeader && memory.charter?.leader !== self && isWhole({ memory, run }) && !this.isRetiring;
+    // An election has its winner's epoch, so a doubt that was voiced in it would count against the winner.
+    const hasLeader = memory.charter?.leader !== self && !memory.charter?.election;
+    const doubts = hasLeader && hearing.missesLeader && isWhole({ memory, run }) && !this.isRetiring;
     const senses = {
       ...hearing.senses(doubts),
       isStranded: sight?.isStranded === true,
