@@ -1,7 +1,10 @@
 import { defineConfig } from 'vitest/config';
 
-const project = (name, include, testTimeout) => ({
-  test: { name, include, testTimeout, hookTimeout: testTimeout, expect: { poll: { timeout: 30_000 } } },
+/** Reading these certificates would slow the start of every Node process. Only a test that installs needs them. */
+const OFFLINE = { NODE_EXTRA_CA_CERTS: '' };
+
+const project = (name, include, testTimeout, env = OFFLINE) => ({
+  test: { name, include, env, testTimeout, hookTimeout: testTimeout, expect: { poll: { timeout: 30_000 } } },
 });
 
 export default defineConfig({
@@ -13,7 +16,7 @@ export default defineConfig({
       project('local', ['test/local/**/*.test.ts'], 120_000),
       project('lab', ['test/lab/**/*.test.ts'], 180_000),
       project('cassandra', ['test/cassandra/**/*.test.ts'], 1_800_000),
-      project('install', ['test/install/**/*.test.ts'], 600_000),
+      project('install', ['test/install/**/*.test.ts'], 600_000, {}),
     ],
   },
 });

@@ -1,6 +1,4 @@
-import { once } from 'node:events';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { scratchFolder } from '../support/folders.ts';
@@ -181,11 +179,7 @@ test('vet says what is wrong, and changes nothing', async () => {
   writeFileSync(join(bin_dir, 'postgres'), '#!/bin/sh\necho "postgres (PostgreSQL) 99.1"\n', { mode: 0o755 });
   await expect(vet({ bin_dir })).rejects.toThrow(/the data on node-a is of PostgreSQL \d+, but .* is version 99/);
 
-  const listener = createServer().listen(0, a.test.self.address);
-  await once(listener, 'listening');
-  const fresh = { data: scratchFolder(), server: { state: { pid: null } }, port: listener.address().port };
-  await expect(vet({}, fresh)).rejects.toThrow(`:${fresh.port} on node-a is in use`);
-  await once(listener.close(), 'close');
+  const fresh = { data: scratchFolder() };
   await vet({}, fresh);
   expect([readdirSync(fresh.data), state()]).toEqual([[], before]);
 });

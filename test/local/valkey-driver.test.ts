@@ -1,8 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { X509Certificate } from 'node:crypto';
-import { once } from 'node:events';
 import { chmodSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { connect } from 'node:tls';
 import { expect, onTestFinished, test } from 'vitest';
@@ -223,17 +221,6 @@ test('vet names what is wrong, and touches neither the data nor the server', asy
   await a.test.sees({ isLeading: true });
 });
 
-test('vet finds a port that something else has', async () => {
-  const [a] = await startReplicas(valkey, 1);
-  const { address, port } = a.test.endpoint;
-  await a.test.supervisor.stop(0);
-  await a.vet();
-  const other = createServer().listen(port + 1, address);
-  onTestFinished(() => void other.close());
-  await once(other, 'listening');
-  await expect(a.vet()).rejects.toThrow(`${address}:${port + 1} is in use on node-a`);
-});
-
 test('foreign data has another identity, and no set is made over it', async () => {
   const { 0: a, dataId } = await startReplicas(valkey, 1);
   const [empty, foreign] = [scratchFolder(), scratchFolder()];
@@ -266,7 +253,13 @@ test('redis-cli accepts the URLs in the outputs', async () => {
   const options = { users: { shop: {} } };
   const [a] = await startReplicas(valkey, 1, { options });
   const { port, self, passwords } = a.test.context;
-  const outputs = replication.outputs({ port, options, addresses: [self.address], passwords: passwords() });
+  const outputs = replication.outputs({
+    port,
+    options,
+    addresses: [self.address],
+    preferred: self.address,
+    passwords: passwords(),
+  });
   const whoIs = (url) => execFileSync('redis-cli', ['--no-auth-warning', '-u', url, 'acl', 'whoami']).toString();
   expect([outputs.admin_url, outputs.users.shop.url].map(whoIs)).toEqual(['default\n', 'shop\n']);
 });

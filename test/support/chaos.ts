@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { seededRandom } from '../simulation/clock.ts';
-import { setOn } from './sets.ts';
+import { PATIENTLY, setOn } from './sets.ts';
 
 const HOSTS = [...'abc'];
 /** Twice the default `failover_timeout`. */
@@ -28,11 +28,11 @@ const FAULTS = {
   },
 
   async partition({ set, lab, driver, host, leader, successorsWrite, dally }) {
-    const stranded = await set.startWriter({ from: host.enter });
+    const [stranded, endpoints] = [await set.startWriter({ from: host.enter }), await set.endpoints()];
     await lab.partition([leader], [...HOSTS.filter((name) => name !== leader), 'hub']);
     const cutMs = Date.now();
     await successorsWrite();
-    await expect.poll(() => set.answering('/primary', host.enter)).toEqual([]);
+    await expect.poll(() => set.answering('/primary', { from: host.enter, endpoints })).toEqual([]);
     await dally();
     await lab.heal();
     await stranded.next(({ by }) => by !== leader);
@@ -78,15 +78,23 @@ const MAY_BE_LOST = {
 };
 
 /** Each run of seven rounds has every fault once, in an order that the seed gives. */
-export async function runChaos(lab, driver, { rounds, seed }) {
+export async function runChaos(lab, driver, options) {
+  const set = setOn(lab, driver);
+  await set.move(HOSTS);
+  // The lab is gone by the time that the test has finished.
+  await playRounds(set, lab, driver, options).catch(async (error) => {
+    console.log(await set.account());
+    throw error;
+  });
+}
+
+async function playRounds(set, lab, driver, { rounds, seed }) {
   const random = seededRandom(seed);
   const shuffled = (items) =>
     items
       .map((item) => [random(), item])
       .sort(([a], [b]) => a - b)
       .map(([, item]) => item);
-  const set = setOn(lab, driver);
-  await set.move(HOSTS);
   const writer = await set.startWriter();
   const nextWrite = (isWanted = () => true) => {
     const sinceMs = Date.now();
@@ -111,12 +119,12 @@ export async function runChaos(lab, driver, { rounds, seed }) {
         await sleep(OUTLAST_MS);
         expect((await nextWrite()).by).toBe(leader);
         await undo();
-        await expect.poll(set.quorum).toMatchObject({ healthy: true, leader, epoch });
+        await expect.poll(set.quorum, PATIENTLY).toMatchObject({ healthy: true, leader, epoch });
       },
     });
     const { by: successor, ms: resumedMs } = await nextWrite();
     const round = { fault, leader, successor, copied, beganMs, resumedMs };
-    await expect.poll(async () => (await set.json('status')).healthy, { timeout: 60_000 }).toBe(true);
+    await expect.poll(async () => (await set.json('status')).healthy, PATIENTLY).toBe(true);
     for (const write of set.acknowledged()) if (MAY_BE_LOST[driver](write, round)) excused.add(write.key);
     await set.expectWhole(HOSTS, ({ key }) => !excused.has(key));
     console.log(`${driver}, seed ${seed}, round ${number}: ${fault}, ${leader} -> ${successor}`);

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { run } from './lab/command.ts';
 import { poolOf } from './on-hosts.ts';
@@ -11,6 +12,9 @@ const STORES = { postgres, valkey, tarantool };
 /** Not the defaults, where a packaged server may be listening. */
 const PORTS = { postgres: 5544, valkey: 6544, tarantool: 3544 };
 
+/** For a poll that runs the command. */
+export const PATIENTLY = { timeout: 60_000, interval: 300 };
+
 export const DRIVERS = Object.keys(STORES);
 
 /** What tests ask of the replica set `db` of a project. `poolFor` gives the pool of its nodes. */
@@ -19,6 +23,11 @@ function withSet(shop, driver, poolFor, enter = []) {
   shop.write(files);
   const writers = [];
   const service = async () => (await shop.json('status')).services.find(({ name }) => name === 'db');
+  async function readKeys(endpoint) {
+    if (enter.length > 0) return keysOn(enter, driver, endpoint);
+    const client = await STORES[driver].connect(endpoint);
+    return new Set(await client.keys().finally(client.close));
+  }
   const set = Object.assign(shop, {
     port: PORTS[driver],
     /** `own` are keys of `db`. */
@@ -40,10 +49,10 @@ function withSet(shop, driver, poolFor, enter = []) {
       const { members, admin_password: password } = (await shop.json('outputs', '--show-secrets')).db;
       return Object.fromEntries(members.map(({ node, address }) => [node, { address, port: set.port, password }]));
     },
-    keysOn: async (node) => keysOn(enter, driver, (await set.endpoints())[node]),
+    keysOn: async (node, endpoints) => readKeys((endpoints ?? (await set.endpoints()))[node]),
     /** The nodes whose agents answer 200 at this path. */
-    async answering(path, from = enter) {
-      const asked = Object.entries(await set.endpoints()).map(async ([node, { address }]) => {
+    async answering(path, { from = enter, endpoints } = {}) {
+      const asked = Object.entries(endpoints ?? (await set.endpoints())).map(async ([node, { address }]) => {
         const url = `http://${address}:${set.port + 10_000}${path}`;
         return (await run([...from, 'curl', '-fsm1', '--noproxy', '*', url])).code === 0 ? node : [];
       });
@@ -59,16 +68,23 @@ function withSet(shop, driver, poolFor, enter = []) {
       writers.push(writer);
       return writer;
     },
+    /** What the agents saw, which is the only way to explain a failure. */
+    async account() {
+      const [status, logs] = [await shop.run('status'), await shop.run('logs', 'db')];
+      return status.stdout + logs.stdout.replace(/^\S+ run \|.*\n/gm, '');
+    },
     acknowledged: () => writers.flatMap((writer) => writer.acknowledged),
     /** These are the voters, one of them leads, each has every write that `isPromised`, and nothing is left to do. */
     async expectWhole(nodes, isPromised = () => true) {
       const voters = [...nodes].sort();
-      await expect.poll(set.quorum, { timeout: 60_000 }).toMatchObject({ healthy: true, voters, learners: [] });
-      const leader = await set.leader();
-      await expect.poll(() => set.answering('/primary')).toEqual([leader]);
+      let quorum;
+      const look = async () => (quorum = await set.quorum());
+      await expect.poll(look, PATIENTLY).toMatchObject({ healthy: true, voters, learners: [] });
+      const [{ leader }, endpoints] = [quorum, await set.endpoints()];
+      await expect.poll(() => set.answering('/primary', { endpoints })).toEqual([leader]);
       const promised = set.acknowledged().filter(isPromised);
       const missingOn = async (node) => {
-        const stored = await set.keysOn(node);
+        const stored = await set.keysOn(node, endpoints);
         return promised.filter(({ key }) => !stored.has(key));
       };
       expect(await missingOn(leader)).toEqual([]);
@@ -77,16 +93,29 @@ function withSet(shop, driver, poolFor, enter = []) {
       return leader;
     },
   });
-  // What the agents saw is the only way to explain a failure.
-  onTestFinished(async ({ task }) => {
-    if (task.result?.state !== 'fail') return;
-    for (const words of [['status'], ['history'], ['logs', 'db']]) console.log((await shop.run(...words)).stdout);
-  });
   return set;
 }
 
 /** A set on local nodes. */
-export const localSet = (driver) => withSet(project({}), driver, (names) => ({ provider: 'local', names }));
+export function localSet(driver) {
+  const set = withSet(project({}), driver, (names) => ({ provider: 'local', names }));
+  onTestFinished(async ({ task }) => {
+    if (task.result?.state !== 'fail') return;
+    console.log(await set.account());
+  });
+  return Object.assign(set, {
+    /** Kills the agents and servers of these nodes, as a power cut would. */
+    async takeDown(...nodes) {
+      const status = await set.json('status');
+      const agents = status.nodes.filter(({ name }) => nodes.includes(name)).map(({ agent }) => agent.pid);
+      const { members } = status.services.find(({ name }) => name === 'db');
+      const servers = members.filter(({ node }) => nodes.includes(node)).map(({ pid }) => pid);
+      for (const pid of [...agents, ...servers]) if (pid) process.kill(pid, 'SIGKILL');
+    },
+    /** Starts one node's agent, as a reboot would. */
+    bringBack: (node) => void set.spawn('sh', join(set.state, 'shop/nodes', node, 'agent/start')),
+  });
+}
 
 /** A set on lab hosts, which run the cluster store too. */
 export function setOn(lab, driver, pool = { become: true, roles: ['consensus'] }) {

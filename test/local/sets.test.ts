@@ -1,0 +1,125 @@
+import { expect, test } from 'vitest';
+import { DRIVERS, localSet } from '../support/sets.ts';
+
+/** For each driver: a setting that a running server takes up, and one that needs a restart. */
+const SETTINGS = {
+  postgres: [{ work_mem: '8MB' }, { shared_buffers: '32MB' }],
+  valkey: [{ maxmemory: '200mb' }, { databases: 4 }],
+  tarantool: [{ readahead: 32768 }, { slab_alloc_factor: 1.1 }],
+};
+
+const stepsIn = (printed) => [...printed.matchAll(/^done +db\/(\w+): ([a-z ]+?) \(/gm)].map(([, a, b]) => `${b} ${a}`);
+
+test.each(DRIVERS)('%s grows, hands over, drops its leader and is replaced, and loses no write', async (driver) => {
+  const set = localSet(driver);
+  await set.move('b');
+  await set.startWriter({ needed: 0 });
+  expect(stepsIn(await set.move('abc')).slice(-2)).toEqual(['join a', 'join c']);
+  await set.startWriter({ needed: 0 });
+  expect(await set.expectWhole('abc')).toBe('b');
+  expect(await set.answering('/replica')).toEqual(['a', 'c']);
+
+  const { epoch } = await set.quorum();
+  expect(await set.apply()).toContain('no changes');
+  expect(await set.json('switchover', 'db', '--to', 'c')).toMatchObject({ leader: 'c', epoch: epoch + 1 });
+  await set.expectWhole('abc');
+
+  const printed = await set.move('ab', { failover_priority: ['b'] });
+  expect(stepsIn(printed).filter((step) => step.endsWith(' c'))).toEqual(['switch leader c', 'expel c', 'remove c']);
+  expect(await set.expectWhole('ab')).toBe('b');
+  await set.ok('replace', 'b', '--yes');
+  await set.expectWhole('ab');
+
+  await set.move('b');
+  await set.expectWhole('b');
+  set.plan('a', {});
+  await set.apply();
+  await set.expectWhole('a');
+  await set.ok('destroy', '--yes');
+  expect(set.processes()).toEqual([]);
+});
+
+test.each(DRIVERS)('%s reloads what it can, and otherwise restarts followers first', async (driver) => {
+  const [reloaded, restarted] = SETTINGS[driver];
+  const set = localSet(driver);
+  await set.move('abc', { failover_priority: ['b'] });
+  await set.startWriter({ needed: 0 });
+  const before = await set.pids();
+  await set.move('abc', { settings: reloaded });
+  expect([await set.pids(), await set.quorum()]).toMatchObject([before, { leader: 'b', epoch: 1 }]);
+
+  const printed = await set.move('abc', { settings: { ...reloaded, ...restarted } });
+  expect(stepsIn(printed)).toEqual(['update a', 'update c', 'update b']);
+  const after = await set.pids();
+  expect([...'abc'].filter((node) => after[node] === before[node])).toEqual([]);
+  expect([await set.expectWhole('abc'), (await set.quorum()).epoch]).toEqual(['a', 2]);
+
+  await set.ok('restart', 'db', '--yes');
+  await set.expectWhole('abc');
+  expect((await set.quorum()).epoch).toBe(3);
+});
+
+test('a rolling change stops at the first member that stays unhealthy, and reverting the plan recovers', async () => {
+  const set = localSet('tarantool');
+  await set.move('abc');
+  await set.startWriter();
+  const before = await set.pids();
+  set.write({ 'broken.lua': 'error("the application is broken")' });
+  set.plan('abc', { app: 'broken.lua' });
+  expect(await set.exits(1, 'apply', '--yes')).toContain('the application is broken');
+  expect(await set.pids()).toMatchObject({ a: before.a, c: before.c });
+  expect(await set.quorum()).toMatchObject({ leader: 'a', epoch: 1, healthy: false });
+  await set.move('abc');
+  expect(await set.expectWhole('abc')).toBe('a');
+  expect(await set.pids()).toMatchObject({ a: before.a, c: before.c });
+});
+
+test('no write is lost when apply is killed at each step, and run again', async () => {
+  const set = localSet('valkey');
+  async function stumbleTo(nodes, own) {
+    const killedAt = new Set();
+    const isNew = ({ type, id, step, message = '' }) => {
+      const event = `${type} ${id ?? step?.id} ${message.split(':')[0]}`;
+      return type !== 'step_done' && !killedAt.has(event) && killedAt.add(event);
+    };
+    set.plan(nodes, own);
+    while (await set.killAt(isNew, 'apply'));
+    await set.expectWhole(nodes);
+    return [...killedAt].join();
+  }
+  expect(await stumbleTo('abc')).toContain('step_started quorum db');
+  await set.startWriter({ needed: 0 });
+  expect(await stumbleTo('bcd')).toContain('step_started switch');
+  await stumbleTo('bcd', { settings: { databases: 4 } });
+}, 240_000);
+
+test('a set with a dead member takes a replacement, and one with a wiped machine is repaired', async () => {
+  const set = localSet('postgres');
+  await set.move('abc');
+  const writer = await set.startWriter();
+  await set.takeDown('a');
+  set.loseMachine('a');
+  await writer.next(({ by }) => by !== 'a');
+  expect(stepsIn(await set.ok('repair', '--yes'))).toEqual(['expel a', 'remove a', 'create a', 'join a']);
+  await set.expectWhole('abc');
+
+  await set.takeDown('a');
+  await set.move('bcd');
+  await set.expectWhole('bcd');
+});
+
+test('with all_rw every Tarantool takes writes and none fails over, and turning it off keeps them all', async () => {
+  const set = localSet('tarantool');
+  await set.move('abc');
+  const writer = await set.startWriter();
+  await set.move('abc', { all_rw: true });
+  for (const node of 'abc') await writer.next(({ by }) => by === node);
+  expect(await set.answering('/primary')).toEqual([...'abc']);
+
+  await set.takeDown('a');
+  await expect.poll(async () => (await set.quorum()).detail).toContain('failover is off');
+  for (const node of 'bc') await writer.next(({ by }) => by === node);
+  await set.ok('repair', '--yes');
+  await set.move('abc');
+  expect(await set.expectWhole('abc')).toBe('a');
+});
