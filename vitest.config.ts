@@ -15,6 +15,7 @@ export default defineConfig({
       project('search', ['test/search/**/*.test.ts'], 3_600_000),
       project('local', ['test/local/**/*.test.ts'], 120_000),
       project('lab', ['test/lab/**/*.test.ts'], 180_000),
+      project('soak', ['test/soak/**/*.test.ts'], 600_000),
       project('cassandra', ['test/cassandra/**/*.test.ts'], 1_800_000),
       project('install', ['test/install/**/*.test.ts'], 600_000, {}),
     ],

@@ -1,0 +1,45 @@
+# yaml-language-server: $schema=../../schema/muster.schema.json
+# PostgreSQL on three Debian hosts, and an HAProxy that sends port 5432 to the primary and 5433 to the standbys.
+#
+#   muster apply
+#   muster outputs pg users --show-secrets
+#
+# Put your own hosts below, or define these names in your SSH config.
+name: postgres
+
+x-hosts: &hosts
+  provider: ssh
+  become: true # to install packages
+
+pools:
+  db:
+    <<: *hosts
+    roles: [consensus] # they also run the etcd in which the agents agree who leads
+    hosts:
+      db-1: db-1.example.net
+      db-2: db-2.example.net
+      db-3: db-3.example.net
+  edge:
+    <<: *hosts
+    hosts: { edge-1: edge-1.example.net }
+
+services:
+  consensus:
+    driver: etcd
+    boot: ./install.sh etcd-server etcd-client
+
+  pg:
+    driver: postgres
+    role: db
+    boot: ./install.sh postgresql
+    failover_priority: [db-1, db-2]
+    users:
+      shop: { databases: [shop] }
+
+  haproxy:
+    role: edge
+    templates: { haproxy.cfg: ./haproxy.cfg.liquid }
+    boot: ./install.sh haproxy curl
+    run: /usr/sbin/haproxy -W -f haproxy.cfg
+    reload: /usr/sbin/haproxy -c -f haproxy.cfg && kill -USR2 "$MUSTER_PID"
+    ready: curl -fsS "http://$MUSTER_ADDRESS:8404/ready"
