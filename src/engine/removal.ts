@@ -27,11 +27,9 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
     await member.stop();
     const files = record.files.map(([path]) => path);
     const aside = await (await member.host()).remove(record, files, record.setup.stopTimeoutMs, signal);
-    if (aside)
-      context.emit({
-        type: 'warning',
-        message: `the data of ${record.service} is kept on ${record.node}, in ${aside}`,
-      });
+    const kept = record.setup.driver?.led?.dataFolder ?? aside;
+    if (kept)
+      context.emit({ type: 'warning', message: `the data of ${record.service} is kept on ${record.node}, in ${kept}` });
   }
   await journal.commit(journal.set('members', member.key, undefined));
   context.observer.observed.ailments.delete(member.key);

@@ -16,7 +16,7 @@ import { checkGroups } from './peering.ts';
 import { Problems } from './problems.ts';
 import { readText } from './read.ts';
 import { type Environment, References } from './references.ts';
-import { checkPorts, checkVoters } from './replica-sets.ts';
+import { checkDataFolders, checkPorts, checkVoters } from './replica-sets.ts';
 import { headerKeys, planSchema, storeKeys } from './schema.ts';
 import { readServices } from './services.ts';
 
@@ -97,7 +97,7 @@ class PlanReader {
     const { nodes, roles, requirements } = readNodes(checker, references, folder);
     const { store, certificateLifetimeMs } = this.readStore(roles);
     const services = readServices({ checker, references, files, roles, requirements, store });
-    for (const check of [checkGroups, checkVoters, checkPorts]) check(checker, services);
+    for (const check of [checkGroups, checkVoters, checkPorts, checkDataFolders]) check(checker, services);
     checkReach(checker, services, nodes, store);
     this.checkOverrides();
     this.problems.throwIfAny();

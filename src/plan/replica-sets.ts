@@ -26,6 +26,16 @@ export function checkVoters(checker: Checker, services: Service[]): void {
   }
 }
 
+export function checkDataFolders(checker: Checker, services: Service[]): void {
+  services.forEach(({ name, nodes, driver }, index) => {
+    const folder = driver?.led?.dataFolder;
+    const isRival = (other: Service) =>
+      other.driver?.led?.dataFolder === folder && other.nodes.some((node) => nodes.includes(node));
+    const rival = folder && services.slice(0, index).find(isRival);
+    if (rival) checker.fault(['services', name, 'data_dir'], `"${name}" would share ${folder} with "${rival.name}"`);
+  });
+}
+
 export function checkPorts(checker: Checker, services: Service[]): void {
   const users = new Map<string, string>();
   for (const { name, nodes, driver } of services) {
