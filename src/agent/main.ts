@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import { systemClock } from '../base/clock.ts';
 import { digestBytes } from '../base/digest.ts';
 import { splitEndpoint } from '../base/endpoint.ts';
-import { explain, messageOf } from '../base/errors.ts';
+import { explain, MusterError, messageOf } from '../base/errors.ts';
 import { Agent, log } from './agent.ts';
 import { type Envelope, FAILURE, type Reply, SOCKET } from './protocol.ts';
 
@@ -23,7 +23,8 @@ function answer(agent: Agent, socket: Socket): void {
       id = envelope.id;
       reply = { id, result: await agent.handle(envelope.request) };
     } catch (error) {
-      reply = { id, error: id ? explain(error) : 'that was not a request' };
+      const isRefusal = error instanceof MusterError && error.code === 'refused';
+      reply = { id, error: id ? explain(error) : 'that was not a request', ...(isRefusal && { isRefusal }) };
     }
     socket.write(`${JSON.stringify(reply)}\n`);
   });

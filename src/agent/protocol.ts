@@ -64,4 +64,4 @@ export interface Envelope {
   request: Request;
 }
 
-export type Reply = { id: number; result: Results[keyof Results] } | { id: number; error: string };
+export type Reply = { id: number; result: Results[keyof Results] } | { id: number; error: string; isRefusal?: boolean };

@@ -38,7 +38,10 @@ export class AgentClient {
     stream.write(`${JSON.stringify(envelope)}\n`);
     const reply = await within(answer, ANSWER_MS + workMs, `the agent on ${this.site.node.name}`, signal);
     if (!reply) throw new AgentStopped(this.site);
-    if ('error' in reply) throw new MusterError('failed', `the agent on ${this.site.node.name} says: ${reply.error}`);
+    if ('error' in reply) {
+      const message = `the agent on ${this.site.node.name} says: ${reply.error}`;
+      throw new MusterError(reply.isRefusal ? 'refused' : 'failed', message);
+    }
     return reply.result as Results[R['type']];
   }
 

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { cpSync, readdirSync, statSync } from 'node:fs';
+import { cpSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -72,4 +72,14 @@ test('removing a set, or what cannot change in it, is refused', async () => {
   expect(await set.exits(3, 'switchover', 'db')).toContain('no other voter');
   expect(await set.exits(1, 'switchover', 'db', '--to', 'x')).toContain('"db" has no member on "x"');
   expect(await set.quorum()).toMatchObject({ leader: 'a', epoch: 1 });
+});
+
+test('another major version of PostgreSQL is refused', async () => {
+  const set = localSet('postgres');
+  await set.move('a');
+  const before = await set.pids();
+  writeFileSync(join(set.notes, 'postgres'), '#!/bin/sh\necho "postgres (PostgreSQL) 99.1"\n', { mode: 0o755 });
+  set.plan('a', { bin_dir: set.notes });
+  expect(await set.exits(3, 'apply', '--yes')).toMatch(/the data on a is of PostgreSQL \d+, but .* is version 99/);
+  expect(await set.pids()).toEqual(before);
 });

@@ -49,7 +49,7 @@ export async function findPrograms(context: DriverContext<Options>, version: str
     throw new MusterError('failed', `${node} needs PostgreSQL ${OLDEST_MAJOR} or later, but ${others.join(' and ')}`);
   }
   throw new MusterError(
-    'failed',
+    'refused',
     `the data on ${node} is of PostgreSQL ${Number(version)}, but ${others.join(' and ')}`,
     `Set bin_dir to a folder with version ${Number(version)}. To change the major version, dump the data into a new service.`,
   );
