@@ -1,6 +1,7 @@
 import { parseArgs } from 'node:util';
 import { boot } from './boot/index.ts';
 import { consensus } from './consensus.ts';
+import { failover } from './failover/index.ts';
 import { form } from './groups/form.ts';
 import { grow } from './groups/grow.ts';
 import { idle } from './groups/idle.ts';
@@ -17,6 +18,7 @@ const BENCHMARKS = {
   form,
   idle,
   consensus,
+  failover,
   'boot-12': boot({ tierSizes: [4, 4, 4], rounds: 7 }),
   'boot-100': boot({ tierSizes: [34, 33, 33], rounds: 3 }),
   // The key exchange that pyinfra ends up with, for everyone.

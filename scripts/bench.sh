@@ -3,13 +3,30 @@
 set -eu
 cd "$(dirname "$0")/.."
 
+words=$*
+contends() {
+  case $words in
+    *--only*"$1"*) true ;;
+    *--only*) false ;;
+  esac
+}
+
 sh scripts/dependencies.sh
-sh scripts/debian.sh openssh-client openssh-server nftables iproute2 sudo python3 python3-venv etcd-server etcd-client
+sh scripts/debian.sh openssh-client openssh-server nftables iproute2 sudo python3 python3-venv etcd-server etcd-client \
+  procps curl postgresql redis-server tarantool
+if contends sentinel; then sh scripts/debian.sh redis-sentinel; fi
 
 venv=.cache/bench-venv
-if [ ! -x $venv/bin/ansible-playbook ] || [ ! -x $venv/bin/pyinfra ]; then
+if { contends ansible && [ ! -x $venv/bin/ansible-playbook ]; } || { contends pyinfra && [ ! -x $venv/bin/pyinfra ]; }; then
   python3 -m venv --clear $venv
   $venv/bin/pip install --quiet --disable-pip-version-check ansible-core 'pyinfra>=3,<4'
+fi
+
+# Patroni runs on the lab's hosts, so its packages must suit the system's Python, whichever is first on the PATH.
+venv=.cache/patroni-venv
+if contends patroni && [ ! -x $venv/bin/patroni ]; then
+  /usr/bin/python3 -m venv --clear $venv
+  $venv/bin/pip install --quiet --disable-pip-version-check 'patroni[etcd3,psycopg2-binary]>=4,<5'
 fi
 
 # The lab needs root. Installing came first, so that the checkout gains no files owned by root.

@@ -9,4 +9,6 @@ export const TOOLS = {
   ssh: 'ssh',
   ansible: inCheckout('.cache/bench-venv/bin/ansible-playbook'),
   pyinfra: inCheckout('.cache/bench-venv/bin/pyinfra'),
+  patroni: inCheckout('.cache/patroni-venv/bin/patroni'),
+  sentinel: 'redis-sentinel',
 };

@@ -1,0 +1,58 @@
+// Each fault gets `{ lab, set, leader }`. It may `arrange` things first, `strike` gives its time in milliseconds,
+// and `mend` undoes what the set cannot undo by itself.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { HOSTS } from './hosts.ts';
+
+/** A new leader may stall again while the others turn to it. */
+const AFTERMATH_MS = 1000;
+
+const otherThan = (leader) => HOSTS[(HOSTS.indexOf(leader) + 1) % HOSTS.length];
+
+/** The clock starts before the fault is caused, and only a write that was sent once it was complete stops it. */
+async function outageMs(writer, cause) {
+  const beganMs = Date.now();
+  await cause();
+  const completeMs = Date.now();
+  return (await writer.next(({ sentMs }) => sentMs > completeMs)).ms - beganMs;
+}
+
+export const processKilled = {
+  name: 'process killed',
+  async strike({ lab, set, leader }, writer) {
+    const pid = await set.serverPid(leader);
+    // Its children go too, since PostgreSQL's would answer for a moment longer. One may have ended by itself.
+    const kill = `children=$(pgrep -P ${pid}); kill -KILL ${pid} && { kill -KILL $children || true; }`;
+    return outageMs(writer, () => lab.host(leader).sh(kill));
+  },
+};
+
+const losingHost = {
+  strike: ({ lab, leader }, writer) => outageMs(writer, () => lab.host(leader).kill()),
+  async mend({ lab, set, leader }) {
+    await lab.host(leader).start();
+    await set.revive(leader);
+  },
+};
+
+export const hostLost = {
+  ...losingHost,
+  name: 'host lost',
+  arrange: ({ set, leader }) => set.leadEtcdFrom?.(otherThan(leader)),
+};
+
+export const etcdLeaderLost = {
+  ...losingHost,
+  name: "host lost with etcd's leader",
+  arrange: ({ set, leader }) => set.leadEtcdFrom(leader),
+};
+
+export const switchover = {
+  name: 'switchover',
+  strike: ({ set, leader }, writer) =>
+    writer.longestPauseMs(async () => {
+      await set.switchOver(leader, otherThan(leader));
+      await writer.next(({ by }) => by !== leader);
+      await sleep(AFTERMATH_MS);
+    }),
+};
