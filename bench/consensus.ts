@@ -1,10 +1,8 @@
 import assert from 'node:assert';
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { etcdClient, tlsIn } from '../test/support/etcd-client.ts';
 import { startLab } from '../test/support/lab/index.ts';
+import { deploymentIn } from './support/on-hosts.ts';
 import { atMost } from './support/report.ts';
-import { TOOLS } from './support/tools.ts';
 
 const HOSTS = [...'abcdef'];
 const BY_HAND = 'leader removed by etcdctl';
@@ -21,21 +19,6 @@ const MOVES = {
   },
   'all restarted': ({ muster }) => muster('restart', 'consensus', '--yes'),
 };
-
-function deploymentIn(lab, folder) {
-  async function muster(...words) {
-    const { code, stdout, stderr } = await lab.run([TOOLS.muster, ...words], { cwd: folder });
-    assert.equal(code, 0, stdout + stderr);
-    return stdout;
-  }
-  function move(nodes) {
-    const hosts = Object.fromEntries([...nodes].map((name) => [name, lab.host(name).target]));
-    const pool = { provider: 'ssh', hosts, ssh: { config: lab.sshConfig }, roles: ['consensus'] };
-    writeFileSync(join(folder, 'muster.yaml'), JSON.stringify({ name: 'bench', state: './state', pools: { pool } }));
-    return muster('apply', '--yes');
-  }
-  return { muster, move, json: async (...words) => JSON.parse(await muster(...words, '--json')) };
-}
 
 async function pauses({ fixture: lab, folder }) {
   await Promise.all(HOSTS.map((name) => lab.host(name).wipe()));
