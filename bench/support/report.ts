@@ -6,6 +6,8 @@ export const under = (limit) => ({ words: 'under', limit, isMet: (value) => valu
 export const over = (limit) => ({ words: 'over', limit, isMet: (value) => value > limit });
 export const atMost = (limit) => ({ words: 'at most', limit, isMet: (value) => value <= limit });
 export const atLeast = (limit) => ({ words: 'at least', limit, isMet: (value) => value >= limit });
+/** For a figure whose every round must meet the target, where a median would hide one that did not. */
+export const always = (target) => ({ ...target, words: `always ${target.words}`, isForEach: true });
 
 export function describeSetting(tools) {
   const hardware = `${availableParallelism()} x ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
@@ -31,19 +33,21 @@ export function report(name, { title, rounds, contenders, ratios }, results) {
       const values = results.get(name);
       const format = unit ? (value) => `${Number(value.toPrecision(3))} ${unit}` : duration;
       const range = `(${format(Math.min(...values))} - ${format(Math.max(...values))})`;
-      return [name, format(median(values)), range, ...verdict(target, median(values), format)];
+      return [name, format(median(values)), range, ...verdict(target, values, format)];
     });
   const ratioRows = ratios
     .filter(({ of, to }) => results.has(of) && results.has(to))
     .map(({ of, to, target }) => {
       const ratio = median(results.get(of)) / median(results.get(to));
-      return [`${of} / ${to}`, `${ratio.toFixed(2)} x`, '', ...verdict(target, ratio, (limit) => `${limit} x`)];
+      return [`${of} / ${to}`, `${ratio.toFixed(2)} x`, '', ...verdict(target, [ratio], (limit) => `${limit} x`)];
     });
   return `${name}: ${title}\n${table([['', `median of ${rounds}`, '(min - max)', 'target'], ...rows, ...ratioRows])}`;
 }
 
-function verdict(target, value, format) {
-  return target ? [`${target.words} ${format(target.limit)}`, target.isMet(value) ? 'met' : 'MISSED'] : [];
+function verdict(target, values, format) {
+  if (!target) return [];
+  const isMet = (target.isForEach ? values : [median(values)]).every(target.isMet);
+  return [`${target.words} ${format(target.limit)}`, isMet ? 'met' : 'MISSED'];
 }
 
 function median(values) {
