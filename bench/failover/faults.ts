@@ -1,5 +1,5 @@
-// Each fault gets `{ lab, set, leader }`. It may `arrange` things first, `strike` gives its time in milliseconds,
-// and `mend` undoes what the set cannot undo by itself.
+// Each fault gets `{ lab, set, leader }`. `strike` also gets the client and what `arrange` gave, and gives the time in
+// milliseconds. `mend` undoes what the set cannot undo by itself.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HOSTS } from './hosts.ts';
@@ -19,8 +19,8 @@ async function outageMs(writer, cause) {
 
 export const processKilled = {
   name: 'process killed',
-  async strike({ lab, set, leader }, writer) {
-    const pid = await set.serverPid(leader);
+  arrange: ({ set, leader }) => set.leaderPid(leader),
+  strike({ lab, leader }, writer, pid) {
     // Its children go too, since PostgreSQL's would answer for a moment longer. One may have ended by itself.
     const kill = `children=$(pgrep -P ${pid}); kill -KILL ${pid} && { kill -KILL $children || true; }`;
     return outageMs(writer, () => lab.host(leader).sh(kill));
@@ -31,7 +31,7 @@ const losingHost = {
   strike: ({ lab, leader }, writer) => outageMs(writer, () => lab.host(leader).kill()),
   async mend({ lab, set, leader }) {
     await lab.host(leader).start();
-    await set.revive(leader);
+    await set.revive?.(leader);
   },
 };
 

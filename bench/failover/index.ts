@@ -1,6 +1,8 @@
 import { startLab } from '../../test/support/lab/index.ts';
+import { always, atMost, under } from '../support/report.ts';
 import { etcdLeaderLost, hostLost, processKilled, switchover } from './faults.ts';
 import { HOSTS } from './hosts.ts';
+import { musterWith } from './muster.ts';
 import { startPatroni } from './patroni.ts';
 import { runRound } from './round.ts';
 import { startSentinel } from './sentinel.ts';
@@ -28,14 +30,33 @@ function contender({ name, tool = name, start, faults = FAULTS, targets = new Ma
   };
 }
 
+const TIME_TARGETS = [
+  [processKilled, under(1500)],
+  [switchover, under(500)],
+];
+
+function muster(driver, { needed, isLossless }) {
+  const targets = new Map([...TIME_TARGETS, ...(isLossless ? [[MISSING, always(atMost(0))]] : [])]);
+  return contender({ name: driver, tool: 'muster', start: musterWith(driver, needed), targets });
+}
+
+/** Sentinel has no etcd, so its one loss of a host stands beside both of Muster's. */
+const ratiosFor = (fault) => [
+  { of: figure('postgres', fault), to: figure('patroni', fault), target: atMost(0.25) },
+  { of: figure('valkey', fault), to: figure('sentinel', hostLost), target: atMost(1) },
+];
+
 export const failover = {
   title: 'from a fault to the first acknowledged write, and the longest pause in a switchover',
   rounds: 3,
-  setUp: () => startLab(HOSTS),
+  setUp: () => startLab(Object.fromEntries(HOSTS.map((name) => [name, { systemd: true }]))),
   tearDown: (lab) => lab.stop(),
   contenders: [
+    muster('postgres', { isLossless: true }),
+    muster('valkey', { needed: 1, isLossless: true }),
+    muster('tarantool', { isLossless: false }),
     contender({ name: 'patroni', start: startPatroni }),
     contender({ name: 'sentinel', start: startSentinel, faults: FAULTS.filter((fault) => fault !== etcdLeaderLost) }),
   ],
-  ratios: [],
+  ratios: [hostLost, etcdLeaderLost].flatMap(ratiosFor),
 };

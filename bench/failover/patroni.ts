@@ -88,7 +88,7 @@ export async function startPatroni(lab) {
     store: 'postgres',
     endpoints: endpointsIn(lab, { port: PORT, password: PASSWORD }),
     healthyLeader,
-    serverPid: async (node) => Number.parseInt(await lab.host(node).sh(`cat ${HOME}/data/postmaster.pid`), 10),
+    leaderPid: async (node) => Number.parseInt(await lab.host(node).sh(`cat ${HOME}/data/postmaster.pid`), 10),
     revive,
     switchOver: (leader, candidate) => api(leader, 'switchover', '--json', JSON.stringify({ leader, candidate })),
     leadEtcdFrom: etcd.leadFrom,

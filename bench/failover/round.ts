@@ -14,8 +14,8 @@ const HEARTBEAT_MS = 1000;
  * `start(lab, folder)` gives the set:
  * - `store`, `endpoints` and `needed`, as `startSetWriter` takes them
  * - `healthyLeader()`, which names the leader, and throws unless the set could survive its loss
- * - `serverPid(node)`, as that host numbers it
- * - `revive(node)`, which starts what a host runs after it has booted
+ * - `leaderPid(leader)`, of its server, as that host numbers it
+ * - `revive(node)`, which starts what a host runs after it has booted, unless systemd does
  * - `switchOver(from, to)`
  * - `leadEtcdFrom(node)`, if it has an etcd
  */
@@ -42,13 +42,13 @@ const fullHealth = (set) => eventually('full health', set.healthyLeader);
 /** Each fault has a new client: an old one may still be waiting on a connection to a host that was lost. */
 async function suffer(fault, scene, label) {
   const { store, endpoints, needed } = scene.set;
-  await fault.arrange?.(scene);
+  const arranged = await fault.arrange?.(scene);
   const starting = startSetWriter(scene.lab.enter, { store, endpoints, needed, label });
   const writer = await within(starting, PATIENCE_MS, 'the set');
   try {
     await sleep(HEARTBEAT_MS * (1 + Math.random()));
     assert.equal(writer.acknowledged.at(-1).by, scene.leader, 'the lead moved before the fault');
-    const timeMs = await within(fault.strike(scene, writer), PATIENCE_MS, 'the set');
+    const timeMs = await within(fault.strike(scene, writer, arranged), PATIENCE_MS, 'the set');
     await fault.mend?.(scene);
     const leader = await fullHealth(scene.set);
     return { timeMs, leader, keys: await within(writer.keys(), PATIENCE_MS, 'the mended set') };

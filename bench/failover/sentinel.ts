@@ -67,7 +67,7 @@ export async function startSentinel(lab) {
     endpoints: endpointsIn(lab, { port: PORT }),
     needed: 1,
     healthyLeader,
-    serverPid: async (node) => Number(await lab.host(node).sh(`cat ${HOME}/server.pid`)),
+    leaderPid: async (node) => Number(await lab.host(node).sh(`cat ${HOME}/server.pid`)),
     revive: (node) => Promise.all([launchServer(node), launchSentinel(node)]),
     /** Sentinel chooses the successor. */
     switchOver: (leader) => sentinel(leader, 'failover'),
