@@ -7,8 +7,6 @@ import { HOSTS } from './hosts.ts';
 /** A new leader may stall again while the others turn to it. */
 const AFTERMATH_MS = 1000;
 
-const otherThan = (leader) => HOSTS[(HOSTS.indexOf(leader) + 1) % HOSTS.length];
-
 /** The clock starts before the fault is caused, and only a write that was sent once it was complete stops it. */
 async function outageMs(writer, cause) {
   const beganMs = Date.now();
@@ -38,7 +36,7 @@ const losingHost = {
 export const hostLost = {
   ...losingHost,
   name: 'host lost',
-  arrange: ({ set, leader }) => set.leadEtcdFrom?.(otherThan(leader)),
+  arrange: ({ set, leader }) => set.leadEtcdFrom?.(HOSTS.find((node) => node !== leader)),
 };
 
 export const etcdLeaderLost = {
@@ -51,7 +49,7 @@ export const switchover = {
   name: 'switchover',
   strike: ({ set, leader }, writer) =>
     writer.longestPauseMs(async () => {
-      await set.switchOver(leader, otherThan(leader));
+      await set.switchOver(leader);
       await writer.next(({ by }) => by !== leader);
       await sleep(AFTERMATH_MS);
     }),

@@ -20,7 +20,7 @@ export const musterWith = (driver, needed) => async (lab, folder) => {
     needed,
     healthyLeader: async () => (await leaderOf('db')).node,
     leaderPid: async () => (await leaderOf('db')).pid,
-    switchOver: (_, successor) => muster('switchover', 'db', '--to', successor),
+    switchOver: () => muster('switchover', 'db'),
     leadEtcdFrom: (node) => muster('switchover', 'consensus', '--to', node),
   };
 };

@@ -14,6 +14,8 @@ const SETTINGS = {
   ttl: 20,
   loop_wait: 1,
   retry_timeout: 3,
+  // Failing over at once is faster than restarting a killed server in place.
+  primary_start_timeout: 0,
   synchronous_mode: 'quorum',
   postgresql: { use_pg_rewind: true },
 };
@@ -90,7 +92,8 @@ export async function startPatroni(lab) {
     healthyLeader,
     leaderPid: async (node) => Number.parseInt(await lab.host(node).sh(`cat ${HOME}/data/postmaster.pid`), 10),
     revive,
-    switchOver: (leader, candidate) => api(leader, 'switchover', '--json', JSON.stringify({ leader, candidate })),
+    /** Naming a candidate makes the pause about 2 s longer. */
+    switchOver: (leader) => api(leader, 'switchover', '--json', JSON.stringify({ leader })),
     leadEtcdFrom: etcd.leadFrom,
   };
 }

@@ -16,7 +16,7 @@ const HEARTBEAT_MS = 1000;
  * - `healthyLeader()`, which names the leader, and throws unless the set could survive its loss
  * - `leaderPid(leader)`, of its server, as that host numbers it
  * - `revive(node)`, which starts what a host runs after it has booted, unless systemd does
- * - `switchOver(from, to)`
+ * - `switchOver(leader)`, to a member of the set's own choice
  * - `leadEtcdFrom(node)`, if it has an etcd
  */
 export async function runRound(lab, folder, { start, faults }) {

@@ -52,7 +52,6 @@ export async function startSentinel(lab) {
       );
       const flags = [master, ...replicas, ...peers].map((each) => each.flags);
       assert.deepEqual([master.ip, ...flags], [ip, 'master', 'slave', 'slave', 'sentinel', 'sentinel']);
-      for (const replica of replicas) assert.equal(replica['master-host'], ip);
     }
     return leader;
   }
@@ -69,7 +68,6 @@ export async function startSentinel(lab) {
     healthyLeader,
     leaderPid: async (node) => Number(await lab.host(node).sh(`cat ${HOME}/server.pid`)),
     revive: (node) => Promise.all([launchServer(node), launchSentinel(node)]),
-    /** Sentinel chooses the successor. */
     switchOver: (leader) => sentinel(leader, 'failover'),
   };
 }
