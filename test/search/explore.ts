@@ -1,4 +1,8 @@
-import { Violation } from './model.ts';
+export class Violation extends Error {}
+
+export function check(holds, what) {
+  if (!holds) throw new Violation(what);
+}
 
 /**
  * Visits every state of a model, breadth first. Throws with the shortest way to a step that breaks a rule,

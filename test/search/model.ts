@@ -10,17 +10,12 @@ import { Mirror } from '../../src/membership/feed.ts';
 import { nextMove } from '../../src/membership/moves.ts';
 import { isLive, rosterOf, seatOf } from '../../src/membership/roster.ts';
 import { expel, isSettled, steer } from '../../src/membership/steering.ts';
+import { check } from './explore.ts';
 
 /** Changes are renumbered as they pass this, so that histories which differ only in length are one state. */
 const HIGHEST_NUMBER = 3;
 /** The hooks whose effect matters even if no write follows. */
 const RISKY_HOOKS = ['config_ready', 'leaving'];
-
-export class Violation extends Error {}
-
-function check(holds, what) {
-  if (!holds) throw new Violation(what);
-}
 
 const identityOf = (id) => ({ id, node: id, address: id });
 
