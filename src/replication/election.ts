@@ -51,10 +51,16 @@ export function winnerOf(charter: Charter, reports: Reports): string | undefined
     const place = policy.priority.includes(node) ? policy.priority.indexOf(node) : policy.priority.length;
     return id === favourite ? -1 : place + (isLeaving ? members.length : 0);
   };
-  const [[best] = [hasData(leader)]] = whole.sort(
+  const [[furthest] = []] = whole.sort(
     ([a, x], [b, y]) =>
       dataEpochOf(y) - dataEpochOf(x) || (y.position ?? 0) - (x.position ?? 0) || rank(a) - rank(b) || (a < b ? -1 : 1),
   );
+  // If all have restarted and the leader has lost its disk too, what another has on disk is all that there is.
+  const lastEpochOf = (id: string) => reports.get(id)?.lineage?.at(-1)?.epoch ?? 0;
+  const [freshest] = [...reports.keys()]
+    .filter((id) => hasData(id) && isVoter(charter, id))
+    .sort((a, b) => lastEpochOf(b) - lastEpochOf(a) || rank(a) - rank(b) || (a < b ? -1 : 1));
+  const best = furthest ?? hasData(leader) ?? freshest;
   return failsOver(charter) || best === leader || best === favourite ? best : undefined;
 }
 
