@@ -126,15 +126,16 @@ export function nextMove(mind: Mind): Move {
   let move: Move;
   if (charter.election) move = electorsMove(mind, charter);
   else move = charter.leader === self ? leadersMove(mind, charter) : followersMove(mind, charter);
-  return move === WAIT ? restoration(mind, charter) : move;
+  // A copy waits for the leader, which may itself be waiting for this member to put the record back.
+  return move === WAIT || move.kind === 'realign' ? (restoration(mind, charter) ?? move) : move;
 }
 
 /** A store that has been recovered has an older record, or none. The members then put the latest back. */
-function restoration({ self, stored }: Mind, charter: Charter): Move {
-  if (stored === undefined) return WAIT;
+function restoration({ self, stored }: Mind, charter: Charter): Move | undefined {
+  if (stored === undefined) return undefined;
   const isLost = stored === null || isNewer(charter, stored);
   const awaited = isLost ? charter.members.map(({ id }) => id) : (stored.unconfirmed ?? []);
-  if (!awaited.includes(self)) return WAIT;
+  if (!awaited.includes(self)) return undefined;
   return {
     kind: 'write',
     charter: { ...(isLost ? charter : stored), unconfirmed: awaited.filter((id) => id !== self) },
