@@ -5,6 +5,8 @@ import type { Realignment } from './primitives.ts';
 import { quorumOf, withTarget } from './quorums.ts';
 
 const KEPT_ERAS = 32;
+/** A member that has not confirmed a record may have a later one, which must not outrank what is built on this. */
+const LEAP_EPOCHS = 100;
 /** How long an election that could end waits for a member that is alive, and for one that is meant to win. */
 const STRAGGLER_MS = 300;
 const FAVOURITE_TIMEOUTS = 10;
@@ -17,17 +19,28 @@ const countIn = (ids: ReadonlySet<string>, voters: string[]) => voters.filter((i
 export const overlaps = ({ leader, quorums }: Charter, ids: ReadonlySet<string>): boolean =>
   ids.has(leader) || quorums.every(({ voters, needed }) => countIn(ids, voters) >= voters.length - needed);
 
-/** A record that was put back may be out of date, until those have confirmed it who would have to know of a later one. */
-export function isTrusted({ unconfirmed = [], members, leader, quorums }: Charter): boolean {
+/** A record that was put back may be out of date, until every member has said that it has no later one. */
+export const isTrusted = ({ unconfirmed = [] }: Charter): boolean => unconfirmed.length === 0;
+
+/**
+ * Whether those have confirmed it who would have to know of a later leader, or of a later quorum that was in force.
+ * That cannot be said of an election, since any member that has not confirmed may have won it.
+ */
+export function isVouchedFor({ unconfirmed = [], members, leader, quorums, election }: Charter): boolean {
   const confirmed = new Set(members.flatMap(({ id }) => (unconfirmed.includes(id) ? [] : id)));
-  if (confirmed.size === members.length) return true;
-  return confirmed.has(leader) && quorums.every(({ voters, needed }) => countIn(confirmed, voters) > needed);
+  return (
+    !election && confirmed.has(leader) && quorums.every(({ voters, needed }) => countIn(confirmed, voters) > needed)
+  );
 }
 
 export const failsOver = ({ isPaused, policy }: Charter): boolean => !isPaused && !policy.isEveryoneWritable;
 
 export const opened = (charter: Charter, cause: Cause, nowMs: number, preferred?: string): Charter =>
-  revised(charter, { epoch: charter.epoch + 1, election: { cause, preferred, openedMs: nowMs }, handover: undefined });
+  revised(charter, {
+    epoch: charter.epoch + (isTrusted(charter) ? 1 : LEAP_EPOCHS),
+    election: { cause, preferred, openedMs: nowMs },
+    handover: undefined,
+  });
 
 /** Those that count: of members, and for this epoch. */
 export const reportsFor = (charter: Charter, all: Reports): Reports =>

@@ -15,6 +15,7 @@ import {
   elected,
   failsOver,
   isTrusted,
+  isVouchedFor,
   isWorthWaiting,
   opened,
   overlaps,
@@ -131,15 +132,17 @@ export function nextMove(mind: Mind): Move {
 }
 
 /** A store that has been recovered has an older record, or none. The members then put the latest back. */
-function restoration({ self, stored }: Mind, charter: Charter): Move | undefined {
+function restoration({ self, stored, senses, nowMs }: Mind, charter: Charter): Move | undefined {
   if (stored === undefined) return undefined;
   const isLost = stored === null || isNewer(charter, stored);
   const awaited = isLost ? charter.members.map(({ id }) => id) : (stored.unconfirmed ?? []);
-  if (!awaited.includes(self)) return undefined;
-  return {
-    kind: 'write',
-    charter: { ...(isLost ? charter : stored), unconfirmed: awaited.filter((id) => id !== self) },
-  };
+  const record = isLost ? charter : stored;
+  if (awaited.includes(self))
+    return { kind: 'write', charter: { ...record, unconfirmed: awaited.filter((id) => id !== self) } };
+  // To go on without a member takes a new epoch, or it could return with a later copy and undo all that came since.
+  const areAway = awaited.length > 0 && !awaited.some((id) => senses.heard.has(id));
+  if (isLost || !areAway || !isVouchedFor(record)) return undefined;
+  return { kind: 'write', charter: opened(record, 'switchover', nowMs, record.leader) };
 }
 
 function open(mind: Mind, cause: Cause, preferred?: string): Move {
