@@ -123,7 +123,11 @@ export function nextMove(mind: Mind): Move {
   if (stored && isNewer(stored, charter) && (charter || memberIn(stored, self)))
     return remember(mind, { charter: stored });
   if (!charter) return WAIT;
-  if (!memberIn(charter, self)) return run ? { kind: 'kill' } : WAIT;
+  if (!memberIn(charter, self)) {
+    // A record from before its removal has been put back, and waits for its word.
+    const word = stored?.unconfirmed?.includes(self) ? restoration(mind, charter) : undefined;
+    return run ? { kind: 'kill' } : (word ?? WAIT);
+  }
   let move: Move;
   if (charter.election) move = electorsMove(mind, charter);
   else move = charter.leader === self ? leadersMove(mind, charter) : followersMove(mind, charter);
@@ -137,11 +141,11 @@ function restoration({ self, stored, senses, nowMs }: Mind, charter: Charter): M
   const isLost = stored === null || isNewer(charter, stored);
   const awaited = isLost ? charter.members.map(({ id }) => id) : (stored.unconfirmed ?? []);
   const record = isLost ? charter : stored;
-  if (awaited.includes(self))
+  if (isLost || awaited.includes(self))
     return { kind: 'write', charter: { ...record, unconfirmed: awaited.filter((id) => id !== self) } };
   // To go on without a member takes a new epoch, or it could return with a later copy and undo all that came since.
   const areAway = awaited.length > 0 && !awaited.some((id) => senses.heard.has(id));
-  if (isLost || !areAway || !isVouchedFor(record)) return undefined;
+  if (!areAway || !isVouchedFor(record)) return undefined;
   return { kind: 'write', charter: opened(record, 'switchover', nowMs, record.leader) };
 }
 
