@@ -123,6 +123,10 @@ export function nextMove(mind: Mind): Move {
   if (stored && isNewer(stored, charter) && (charter || memberIn(stored, self)))
     return remember(mind, { charter: stored });
   if (!charter) return WAIT;
+  // The others may have put back a record from before it joined, and built on that without its word. Its own copy
+  // would undo what they did. It has never followed, so nothing rests on that copy.
+  if (stored && isNewer(charter, stored) && memory.lineage === null && memory.run === undefined)
+    return remember(mind, { charter: stored });
   if (!memberIn(charter, self)) {
     // A record from before its removal has been put back, and waits for its word.
     const word = stored?.unconfirmed?.includes(self) ? restoration(mind, charter) : undefined;
