@@ -1,0 +1,159 @@
+import { describe, expect, test } from 'vitest';
+import { elected, opened, reportsFor } from '../../src/replication/election.ts';
+import { nextMove } from '../../src/replication/moves.ts';
+import { termOf } from '../../src/replication/quorums.ts';
+import { explore } from './explore.ts';
+import { leading } from './replication/servers.ts';
+import { World } from './replication/world.ts';
+
+const ANY = 'lie crash agent wipe death';
+/** The joiner alone has learned of its joining, and of an election that it opened, when the store is lost. */
+const LOST_JOIN = ['join', 'c: .*write 2', 'c: learns 2', 'loss'];
+
+/** Each is a policy, a size, the other bounds of a World, and what has to be reached within them. */
+const QUICK = [
+  ['enforced', 3, { writes: 2, faults: 2, kinds: 'lie' }, ['epoch 3', 'rewind']],
+  ['enforced', 3, { faults: 2, kinds: ANY }, ['epoch 3', 'rewind', 'reseed']],
+  ['enforced', 2, { faults: 2, kinds: ANY }, ['epoch 3', 'voters 1', 'joint election']],
+  ['enforced', 4, { writes: 2, faults: 1, kinds: ANY }, ['epoch 2', 'rewind']],
+  ['enforced', 3, { faults: 1, kinds: 'lie', asks: 'join' }, ['voters 4', 'joint election']],
+  ['enforced', 3, { faults: 1, kinds: ANY, asks: 'leave' }, ['voters 2', 'joint election']],
+  ['enforced', 4, { faults: 1, kinds: 'death', asks: 'expel' }, ['voters 3', 'joint election']],
+  ['enforced', 3, { faults: 1, kinds: ANY, asks: 'pause' }, ['epoch 2']],
+  ['enforced', 3, { asks: 'force' }, ['forced', 'voters 1', 'rewind']],
+  ['enforced', 3, { faults: 2, kinds: 'loss lie death' }, ['put back', 'epoch 101']],
+  ['enforced', 3, { faults: 1, kinds: 'loss rollback', asks: 'expel' }, ['put back', 'voters 2']],
+  ['enforced', 2, { faults: 3, kinds: 'loss lie', asks: 'join', opening: LOST_JOIN }, ['put back', 'voters 1']],
+  ['observed', 3, { faults: 2, kinds: ANY }, ['epoch 3', 'refill', 'rewind']],
+  ['observed', 2, { faults: 3, kinds: 'crash wipe agent' }, ['epoch 4', 'refill', 'reseed']],
+  ['observed', 2, { faults: 1, kinds: ANY, asks: 'join' }, ['voters 3', 'joint election']],
+  ['observed', 3, { faults: 1, kinds: ANY, asks: 'expel' }, ['voters 2', 'joint election']],
+  ['none', 3, { faults: 1, kinds: ANY, asks: 'switchover' }, ['switchover', 'epoch 3', 'rewind']],
+  ['none', 4, { writes: 2, asks: 'switchover' }, ['switchover', 'epoch 2']],
+];
+
+const DEEP = [];
+
+test.each(process.env.DEEP ? DEEP : QUICK)(
+  'no second leader, lost write or dead end: %s, %i members, %j',
+  (policy, size, bounds, situations) => {
+    const world = new World({ policy, size, writes: 1, ...bounds });
+    const before = process.cpuUsage();
+    const count = explore(world);
+    const seconds = (process.cpuUsage(before).user / 1e6).toFixed(1);
+    console.log(`${policy} ${size} ${JSON.stringify(bounds)}: ${count} states, ${seconds} s`);
+    expect([...world.reached]).toEqual(expect.arrayContaining(situations));
+  },
+);
+
+describe('the search catches', () => {
+  const LOST = 'an acknowledged write is lost';
+  const search = (plant, more) => () =>
+    explore(new World({ policy: 'enforced', size: 3, writes: 1, faults: 1, kinds: 'lie', plant, ...more }));
+  /** `change` gives a move in place of the rule's, or nothing to leave it. */
+  const amending = (change) => ({
+    move(mind) {
+      const move = nextMove(mind);
+      return change(move, mind) || move;
+    },
+  });
+  const write = (charter) => ({ kind: 'write', charter });
+
+  test('a report from a member that has not detached', () => {
+    expect(search({ closed: (member) => member })).toThrow(/two leaders|is lost/);
+  });
+
+  test('an election without an overlap', () => {
+    const plant = amending(({ kind }, { self, stored, reports }) => {
+      const own = kind === 'wait' && stored?.election && reportsFor(stored, reports).get(self);
+      return own && write(elected(stored, self, own));
+    });
+    expect(search(plant)).toThrow(/two leaders|is lost/);
+  });
+
+  test('a ranking by position alone', () => {
+    const plant = amending(({ charter }, { stored, reports }) => {
+      if (!charter || charter.election || !stored?.election) return undefined;
+      const [longest] = [...reportsFor(stored, reports)].sort(([, x], [, y]) => y.position - x.position);
+      return longest[1].position > reports.get(charter.leader).position && write(elected(stored, ...longest));
+    });
+    expect(search(plant, { writes: 3, faults: 2, opening: ['a takes w', 'a takes x'] })).toThrow(LOST);
+  });
+
+  test('a write of the record without a condition', () => {
+    expect(search({ isUnconditional: true }, { faults: 2 })).toThrow(/two leaders|is lost|dead end/);
+  });
+
+  test('a joiner that acknowledges before it is on record', () => {
+    const plant = amending(
+      (move) =>
+        move.kind === 'lead' && { ...move, term: { ...move.term, voters: move.term.followers.map(({ id }) => id) } },
+    );
+    expect(search(plant, { size: 2, asks: 'join' })).toThrow(/two leaders|is lost/);
+  });
+
+  test('a leaver that is dropped before the others have its writes', () => {
+    const plant = amending(
+      ({ kind }, { self, memory, stored, posture }) =>
+        kind === 'wait' &&
+        stored === memory.charter &&
+        posture?.kind === 'leading' &&
+        stored.leader === self &&
+        stored.quorums.length > 1 &&
+        write({ ...stored, serial: stored.serial + 1, quorums: stored.quorums.slice(-1) }),
+    );
+    expect(search(plant, { asks: 'leave' })).toThrow(LOST);
+  });
+
+  test('a wiped member that reports a position', () => {
+    const plant = amending(
+      (move, { stored }) =>
+        move.report?.lineage === null && { ...move, report: { ...move.report, lineage: stored.lineage, position: 0 } },
+    );
+    expect(search(plant, { kinds: 'wipe' })).toThrow(LOST);
+  });
+
+  test('a server that starts open', () => {
+    const start = (member) => {
+      const { charter, led } = member.memory;
+      return led ? leading(member, { ...termOf(charter), epoch: led.epoch }, charter.policy) : member;
+    };
+    expect(search({ start }, { faults: 2, kinds: 'lie crash' })).toThrow(/two leaders|is lost/);
+  });
+
+  test('a former leader that leads again while its successor is down', () => {
+    const plant = amending(
+      ({ charter }, { self, memory, stored }) =>
+        charter?.election?.cause === 'silent' && memory.led && write(opened(stored, 'forced', 0, self)),
+    );
+    expect(search(plant, { faults: 2, kinds: 'crash death' })).toThrow(LOST);
+  });
+
+  test('a restart that is taken to have forgotten nothing', () => {
+    const move = (mind) => nextMove({ ...mind, memory: { ...mind.memory, run: mind.memory.run && mind.run } });
+    expect(search({ move }, { policy: 'observed', kinds: 'crash' })).toThrow(/is lost|not its own/);
+  });
+
+  test('a switchover that does not wait for the heir', () => {
+    const plant = amending(
+      ({ kind, heir }, { stored }) => kind === 'drain' && stored && write(opened(stored, 'switchover', 0, heir.id)),
+    );
+    expect(search(plant, { policy: 'none', faults: 0, asks: 'switchover' })).toThrow(/two leaders|is lost/);
+  });
+
+  test('a former leader that follows without a rewind', () => {
+    const plant = amending(
+      ({ how, lineage }, { memory }) => how === 'rewind' && { kind: 'remember', memory: { ...memory, lineage } },
+    );
+    expect(search(plant, { policy: 'none' })).toThrow('a member follows a history that is not its own');
+  });
+
+  test('a lost record that nobody puts back', () => {
+    const plant = amending(({ charter }) => charter?.unconfirmed && { kind: 'wait' });
+    expect(search(plant, { kinds: 'loss' })).toThrow('a dead end');
+  });
+
+  test('a recovery that leaves an older record with nothing to show for it', () => {
+    expect(search({}, { faults: 2, kinds: 'lie unnoticed' })).toThrow(/two leaders|is lost/);
+  });
+});

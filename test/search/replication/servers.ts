@@ -1,0 +1,49 @@
+// Servers that keep the contract in primitives.ts. Each function gives a member as it is afterwards.
+//
+// A log is a string with a letter for each write, and a position is its length. The present run of a server is
+// always called "now", and all earlier ones "past".
+
+export const runOf = ({ isUp }) => (isUp ? 'now' : undefined);
+
+export const closed = (member) => ({ ...member, leads: undefined, follows: undefined });
+
+export function stopped(member) {
+  const { run, led } = member.memory;
+  const memory = { ...member.memory, run: run && 'past', led: led && { ...led, run: 'past' } };
+  return { ...closed(member), memory, isUp: false, posture: undefined, vouched: undefined };
+}
+
+/** A forgetful server comes back with any beginning of its log. */
+export function restarts(member, { isForgetful }) {
+  const { log } = member;
+  const logs = isForgetful ? [...log, ''].map((_, length) => log.slice(0, length)) : [log];
+  return logs.map((each) => ({ ...member, isUp: true, log: each }));
+}
+
+export const wiped = (member) => ({ ...stopped({ ...member, memory: { ...member.memory, lineage: null } }), log: '' });
+
+export const following = (member, { epoch, leader }) => ({ ...closed(member), follows: { epoch, leader: leader.id } });
+
+/**
+ * `seen` is what each follower has acknowledged. It outlasts the stream, as a leader is slow to notice the end of one.
+ * No client waits for the writes up to `from`. Where acknowledgement is observed, clients WAIT for a majority.
+ */
+export function leading(member, term, { acknowledgement }) {
+  const { epoch } = term;
+  const followers = term.followers.map(({ id }) => id);
+  const { from = member.log.length, seen = {} } = member.leads?.epoch === epoch ? member.leads : {};
+  const { voters, needed } =
+    acknowledgement === 'observed' ? { voters: followers, needed: Math.floor((followers.length + 1) / 2) } : term;
+  const kept = Object.fromEntries(Object.entries(seen).filter(([id]) => followers.includes(id)));
+  return { ...closed(member), leads: { epoch, followers, voters, needed, from, seen: kept } };
+}
+
+export const admits = ({ leads }, id, epoch) => leads?.epoch === epoch && leads.followers.includes(id);
+
+export const feeds = (leader, { id, follows }) => follows?.leader === leader.id && admits(leader, id, follows.epoch);
+
+/** The log up to the last write whose client may have been told that it succeeded, if there is one. */
+export function acknowledgedBy({ log, leads: { voters, needed, from, seen } }) {
+  const length = needed ? (voters.map((id) => seen[id] ?? 0).sort((a, b) => b - a)[needed - 1] ?? 0) : log.length;
+  return length > from ? log.slice(0, length) : undefined;
+}

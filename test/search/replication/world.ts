@@ -1,0 +1,292 @@
+// A replica set as a state machine: its members' turns, the store, clients, the command, and faults.
+
+import { isNewer, memberIn, revised } from '../../../src/replication/charter.ts';
+import { firstCharter, withMember, withoutMember } from '../../../src/replication/edits.ts';
+import { isTrusted, opened } from '../../../src/replication/election.ts';
+import { isWhole } from '../../../src/replication/moves.ts';
+import { check } from '../explore.ts';
+import { Agents } from './agents.ts';
+import { isInService, isShortOfMembers, settle } from './promises.ts';
+import { admits, closed, feeds, following, runOf, stopped, wiped } from './servers.ts';
+import { parts } from './values.ts';
+
+const IDS = 'abcd';
+const WRITES = 'wxyz';
+/** No bounded run of faults and edits calls for this many changes of the record. */
+const MOST_CHANGES = 40;
+
+const MEMBER_FAULTS = {
+  crash: (member) => member.isUp && stopped(member),
+  agent: (member) => member.posture && { ...member, posture: undefined },
+  wipe: (member) => member.memory.lineage && wiped(member),
+  death: (member) => ({ ...wiped(member), memory: { lineage: null }, isGone: true, vouched: member.vouched }),
+};
+
+const replicaOf = (id) => ({ id, node: id, address: id });
+const put = (state, member) => ({ ...state, members: state.members.with(IDS.indexOf(member.id), member) });
+
+/**
+ * A set of `size` starts in service. Then come, in any order, up to `writes` writes, up to `faults` faults of the `kinds`,
+ * and the `asks` of the command one after another, each about any member. A kind is one of MEMBER_FAULTS, `lie` for a move
+ * that only wrong senses lead to, or `loss` or `rollback` of the record.
+ * The steps whose labels match `opening` are taken first. `plant` may put in a bug.
+ */
+export class World {
+  part = parts();
+  /** What has happened on some way, for a test to see that the bounds are wide enough. */
+  reached = new Set();
+
+  constructor({
+    policy: acknowledgement,
+    size,
+    writes = 0,
+    faults = 0,
+    kinds = '',
+    asks = '',
+    opening = [],
+    plant = {},
+  }) {
+    const isForgetful = acknowledgement === 'observed';
+    this.policy = { timeoutMs: 1000, priority: [], acknowledgement, isForgetful, isEveryoneWritable: false };
+    this.plant = plant;
+    this.agents = new Agents(this.part, this.policy, plant);
+    this.kinds = kinds.split(' ');
+    this.memberFaults = this.kinds.filter((kind) => kind in MEMBER_FAULTS);
+    this.storeFaults = this.kinds.filter((kind) => ['loss', 'rollback', 'unnoticed'].includes(kind));
+    this.asks = asks.split(' ').filter(Boolean);
+    this.start = { ...this.founded(size), writes, faults, asks: this.asks.length };
+    this.writes = writes;
+    for (const pattern of opening) this.start = this.steps(this.start).find(([label]) => label.match(pattern))[2]();
+    this.reached.clear();
+  }
+
+  founded(size) {
+    const { part } = this;
+    const charter = part(firstCharter(replicaOf('a'), 1, 'data', this.policy));
+    let state = {
+      store: part({ charter, past: [], reports: part({}) }),
+      members: [part({ id: 'a', memory: { charter, lineage: charter.lineage }, log: '', isUp: false })],
+      owed: part({ log: '', epoch: 0 }),
+      ...{ writes: 0, faults: 0, asks: 0 },
+    };
+    this.isFounding = true;
+    for (;;) {
+      const step = this.steps(state).find(([, isProgress]) => isProgress);
+      if (step) state = step[2]();
+      else if (state.members.length < size) state = this.joined(state);
+      else break;
+    }
+    this.isFounding = false;
+    check(isInService(state), 'the set does not come up');
+    return state;
+  }
+
+  keyOf({ store, members, owed, writes, faults, asks }) {
+    const codes = [writes + 8 * faults + 64 * asks];
+    for (const { number } of [store, owed ?? store, ...members]) codes.push(number & 0xffff, number >> 16);
+    return String.fromCharCode(...codes);
+  }
+
+  isAtRest(state) {
+    return isInService(state) || isShortOfMembers(state);
+  }
+
+  steps(state) {
+    const steps = [];
+    const add = (label, isProgress, take) => steps.push([label, isProgress, () => this.finish(take())]);
+    const facts = this.factsOf(state);
+    for (const member of state.members) {
+      if (member.isGone) continue;
+      for (const turn of this.agents.turns(member, state.store, facts)) this.addTurn(add, state, turn);
+      this.addFaults(add, state, member, `${member.id}:`);
+      if (member.leads) this.addTraffic(add, state, member);
+    }
+    this.addEdits(add, state);
+    this.addStoreFaults(add, state);
+    return steps;
+  }
+
+  factsOf({ members, faults }) {
+    const mayErr = faults > 0 && this.kinds.includes('lie');
+    const present = members.filter(({ isGone }) => !isGone);
+    const isAnyGone = present.length < members.length;
+    const whole = isAnyGone ? present.filter((each) => isWhole({ memory: each.memory, run: runOf(each) })) : [];
+    const maskOf = (some) => some.reduce((mask, { id }) => mask + (1 << IDS.indexOf(id)), 0);
+    const code = Number(mayErr) + 2 * maskOf(present) + 32 * maskOf(whole);
+    return { code, mayErr, live: present.map(({ id }) => id), whole: whole.map(({ id }) => id) };
+  }
+
+  /** What a member has remembered shows by itself, once the store may lose it. */
+  mayForget({ faults }) {
+    return faults > 0 && this.storeFaults.length > 0;
+  }
+
+  finish(given) {
+    const state = { ...given, members: [...given.members] };
+    const { store, members } = state;
+    if (store.past.length > 0 && !(this.mayForget(state) && this.storeFaults.some((kind) => kind !== 'loss'))) {
+      const mayRead = (old) =>
+        members.some(
+          ({ id, isGone, memory: { charter } }) => !isGone && (charter ? !isNewer(charter, old) : memberIn(old, id)),
+        );
+      const first = store.past.findIndex(mayRead);
+      if (first !== 0)
+        state.store = store.once(first, () => this.part({ ...store, past: first < 0 ? [] : store.past.slice(first) }));
+    }
+    return settle(state, this.part, this.policy);
+  }
+
+  /** Without acknowledgements, the promise lasts only until something goes wrong that a switchover cannot wait out. */
+  harmed(state) {
+    return this.policy.acknowledgement === 'none' ? { ...state, owed: undefined } : state;
+  }
+
+  addTurn(add, before, { member, move, lies, label, isProgress, isSilent, isLearning, isRemembering }) {
+    if (lies > before.faults) return;
+    const state = lies ? this.harmed({ ...before, faults: before.faults - lies }) : before;
+    if (isSilent) {
+      if (this.isFounding || (isRemembering && this.mayForget(state))) add(label, isProgress, () => put(state, member));
+      else if (!isLearning) this.addFaults(add, state, member, label);
+    } else if (!move) add(label, isProgress, () => put(state, member));
+    else if (move.kind === 'write') add(label, isProgress, () => this.written(put(state, member), move.charter));
+    else if (move.kind === 'report') add(label, isProgress, () => this.reported(put(state, member), member.id, move));
+    else if (move.kind === 'drain') this.addDrain(add, state, member, move, label, isProgress);
+    else this.addRealignment(add, state, member, move, label, isProgress);
+  }
+
+  addDrain(add, state, member, move, label, isProgress) {
+    const heir = state.members[IDS.indexOf(move.heir.id)];
+    const drained = (isLevel) => () =>
+      put(
+        state,
+        this.part({ ...member, leads: { ...member.leads, isDrained: true }, posture: { kind: 'drained', isLevel } }),
+      );
+    if (feeds(member, heir) && heir.log === member.log) add(label, isProgress, drained(true));
+    add(`${label} in vain`, isProgress, drained(false));
+  }
+
+  /** It may always be cut short, with the old data already given up. */
+  addRealignment(add, state, member, move, label, isProgress) {
+    const { term, key, how, before, lineage } = move;
+    const { part } = this;
+    const leader = state.members[IDS.indexOf(term.leader.id)];
+    const name = `begins ${move.number}`;
+    const begun = member.once(name, () => {
+      const kept = { ...member, memory: before, posture: undefined };
+      return part(how === 'refill' ? closed(kept) : { ...stopped(kept), log: '' });
+    });
+    if (!this.isFounding) add(`${label} cut short`, false, () => put(state, begun));
+    if (!admits(leader, member.id, term.epoch)) return;
+    this.reached.add(how);
+    const [copied, done] = begun.once(`${name} ${leader.log}`, () => {
+      const copy = { ...following(begun, term), isUp: true, log: leader.log };
+      const memory = { ...begun.memory, lineage, run: runOf(copy) };
+      return [part(copy), part({ ...copy, memory, posture: { kind: 'following', key } })];
+    });
+    add(label, isProgress, () => put(state, done));
+    if (state.faults > 0 && this.kinds.includes('agent'))
+      add(`${label} unremembered`, false, () => put({ ...state, faults: state.faults - 1 }, copied));
+  }
+
+  addFaults(add, state, member, label) {
+    if (state.faults === 0) return;
+    for (const kind of this.memberFaults) {
+      const struck = member.once(kind, () => this.part(MEMBER_FAULTS[kind](member)));
+      if (!struck) continue;
+      const after = () => put({ ...state, faults: state.faults - 1 }, struck);
+      add(`${label} ${kind}!`, false, () => (kind === 'wipe' || kind === 'death' ? this.harmed(after()) : after()));
+    }
+  }
+
+  addTraffic(add, state, leader) {
+    const grown = (member, write) => member.once(write, () => this.part({ ...member, log: member.log + write }));
+    if (state.writes > 0 && !leader.leads.isDrained) {
+      const write = WRITES[this.writes - state.writes];
+      add(`${leader.id} takes ${write}`, false, () =>
+        put({ ...state, writes: state.writes - 1 }, grown(leader, write)),
+      );
+    }
+    for (const follower of state.members) {
+      const write = feeds(leader, follower) && leader.log[follower.log.length];
+      if (write) add(`${follower.id} gets ${write}`, true, () => put(state, grown(follower, write)));
+    }
+  }
+
+  written(state, next) {
+    const { store } = state;
+    const charter = this.agents.recorded(next);
+    const after = store.once(`write ${charter.number}`, () => {
+      const { epoch, serial, election, quorums, unconfirmed } = charter;
+      check(serial < MOST_CHANGES, 'the record changes without end');
+      if (!election) this.reached.add(`epoch ${epoch}`).add(`voters ${quorums.at(-1).voters.length}`);
+      if (election) this.reached.add(election.cause);
+      if (quorums.length > 1) this.reached.add(election ? 'joint election' : 'joint');
+      if (unconfirmed) this.reached.add('put back');
+      const hasEnded = store.charter?.election && !election && store.charter.epoch === epoch;
+      const past = store.charter && isNewer(charter, store.charter) ? [...store.past, store.charter] : store.past;
+      return this.part({ charter, past, reports: hasEnded ? this.part({}) : store.reports });
+    });
+    const result = { ...state, store: after };
+    return charter.election?.cause === 'silent' ? this.harmed(result) : result;
+  }
+
+  reported(state, id, { report, number }) {
+    const { store } = state;
+    const after = () => this.part({ ...store, reports: this.part({ ...store.reports, [id]: report }) });
+    return { ...state, store: store.once(id + number, after) };
+  }
+
+  joined(state) {
+    const id = IDS[state.members.length];
+    const members = [...state.members, this.part({ id, memory: { lineage: null }, log: '', isUp: false })];
+    return this.written({ ...state, members }, withMember(state.store.charter, replicaOf(id)));
+  }
+
+  /** As the command makes them. Whether it takes a member to be up has nothing to do with whether it is. */
+  addEdits(add, state) {
+    const { charter } = state.store;
+    if (!charter) return;
+    const ask = this.asks[this.asks.length - state.asks];
+    const asked = { ...state, asks: state.asks - 1 };
+    const edit = (label, from, make) => {
+      const next = charter.once(label, () => this.part(make()));
+      if (next) add(label, from === state, () => this.written(from, next));
+    };
+    const { withoutMember: without = withoutMember } = this.plant;
+    for (const { id } of ask === 'force' ? charter.members : []) {
+      if (state.members[IDS.indexOf(id)].isUp)
+        edit(`force ${id}`, { ...asked, owed: undefined }, () => opened(charter, 'forced', 0, id));
+    }
+    if (!charter.once('trusted', () => isTrusted(charter))) return;
+    if (ask === 'join') add('join', false, () => this.joined(asked));
+    if (ask === 'pause') edit('pause', asked, () => revised(charter, { isPaused: true }));
+    if (charter.isPaused) edit('resume', state, () => revised(charter, { isPaused: false }));
+    for (const { id, isLeaving } of charter.members) {
+      if (isLeaving) edit(`remove ${id}`, state, () => without(charter, id, true));
+      if (ask === 'leave') edit(`leave ${id}`, asked, () => without(charter, id, true));
+      if (ask === 'expel') edit(`expel ${id}`, asked, () => without(charter, id, false));
+      if (ask === 'switchover' && id !== charter.leader && !charter.election && !charter.handover)
+        edit(`switchover ${id}`, asked, () => revised(charter, { handover: id }));
+    }
+  }
+
+  addStoreFaults(add, state) {
+    if (!this.mayForget(state)) return;
+    const { part } = this;
+    const { past } = state.store;
+    const become = (label, charter, earlier) =>
+      add(label, false, () => ({
+        ...state,
+        faults: state.faults - 1,
+        store: part({ charter, past: earlier, reports: part({}) }),
+      }));
+    for (const kind of this.storeFaults) {
+      if (kind === 'loss') become('loss!', null, []);
+      else
+        for (const old of past) {
+          const marked = { ...old, unconfirmed: old.members.map(({ id }) => id) };
+          become(`${kind} to ${old.epoch}.${old.serial}!`, kind === 'rollback' ? part(marked) : old, []);
+        }
+    }
+  }
+}
