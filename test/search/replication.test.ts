@@ -21,6 +21,7 @@ const QUICK = [
   ['enforced', 4, { faults: 1, kinds: 'death', asks: 'expel' }, ['voters 3', 'joint election']],
   ['enforced', 3, { faults: 1, kinds: ANY, asks: 'pause' }, ['epoch 2']],
   ['enforced', 3, { asks: 'force' }, ['forced', 'voters 1', 'rewind']],
+  ['enforced', 2, { faults: 2, kinds: 'loss lie' }, ['put back', 'voters 1', 'rewind']],
   ['enforced', 3, { faults: 2, kinds: 'loss lie death' }, ['put back', 'epoch 101']],
   ['enforced', 3, { faults: 1, kinds: 'loss rollback', asks: 'expel' }, ['put back', 'voters 2']],
   ['enforced', 2, { faults: 3, kinds: 'loss lie', asks: 'join', opening: LOST_JOIN }, ['put back', 'voters 1']],
@@ -32,7 +33,24 @@ const QUICK = [
   ['none', 4, { writes: 2, asks: 'switchover' }, ['switchover', 'epoch 2']],
 ];
 
-const DEEP = [];
+const DEEP = [
+  ['enforced', 3, { writes: 3, faults: 2, kinds: 'lie' }, ['epoch 3', 'rewind']],
+  ['enforced', 3, { faults: 3, kinds: 'lie' }, ['epoch 4', 'rewind']],
+  ['enforced', 4, { faults: 2, kinds: 'lie crash wipe' }, ['epoch 3', 'rewind', 'reseed']],
+  ['enforced', 2, { faults: 2, kinds: 'lie', asks: 'join' }, ['epoch 3', 'voters 1', 'voters 3', 'joint election']],
+  ['enforced', 3, { faults: 1, kinds: 'lie', asks: 'join expel' }, ['voters 4', 'voters 2', 'joint election']],
+  ['enforced', 4, { faults: 1, kinds: 'lie crash', asks: 'leave' }, ['voters 3', 'joint election']],
+  ['enforced', 2, { faults: 3, kinds: 'loss lie' }, ['put back', 'voters 1', 'epoch 101']],
+  ['enforced', 3, { faults: 2, kinds: 'rollback lie' }, ['put back', 'epoch 3']],
+  ['observed', 3, { faults: 3, kinds: 'crash wipe' }, ['epoch 4', 'refill']],
+  ['observed', 4, { faults: 2, kinds: 'crash wipe' }, ['epoch 3', 'refill', 'rewind']],
+  ['observed', 3, { faults: 1, kinds: 'lie crash', asks: 'join' }, ['voters 4', 'joint election']],
+  ['observed', 3, { faults: 2, kinds: 'crash death', asks: 'leave' }, ['epoch 3', 'joint election']],
+  ['observed', 3, { faults: 2, kinds: 'loss crash' }, ['put back', 'refill']],
+  ['none', 3, { writes: 2, asks: 'switchover switchover' }, ['switchover', 'epoch 3']],
+  ['enforced', 4, { faults: 2, kinds: 'loss death' }, ['put back', 'epoch 101']],
+  ['enforced', 4, { faults: 2, kinds: 'crash', asks: 'expel' }, ['epoch 3', 'joint election']],
+];
 
 test.each(process.env.DEEP ? DEEP : QUICK)(
   'no second leader, lost write or dead end: %s, %i members, %j',

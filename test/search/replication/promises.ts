@@ -17,7 +17,7 @@ export function settle(state, part, policy) {
   let able = 0;
   for (let at = 0; at < members.length; at++) {
     const member = members[at];
-    if (member.vouched && !member.isGone && !counts(member, state.store))
+    if (member.vouched && !votes(member, state.store))
       members[at] = member.once('is released', () => part({ ...member, vouched: undefined }));
   }
   for (let at = 0; at < members.length; at++) {
@@ -49,10 +49,9 @@ export function settle(state, part, policy) {
 /** A leader that has been superseded may lack a write. It must then get none acknowledged. */
 const honours = ({ epoch }, log, owed) => epoch < owed.epoch || log.startsWith(owed.log);
 
-/** One that is still copying the leader's data is as one that has restarted, and so is one that no longer votes. */
-const counts = (member, { charter }) =>
-  isWhole({ memory: member.memory, run: runOf(member) }) &&
-  (!charter || (memberIn(charter, member.id) && isVoter(charter, member.id)));
+const votes = ({ id }, { charter }) => !charter || (memberIn(charter, id) && isVoter(charter, id));
+
+const hasAllItHad = (member) => isWhole({ memory: member.memory, run: runOf(member) });
 
 function promise(state, leader, part, { isForgetful }) {
   const told = leader.once('told', () => {
@@ -67,7 +66,9 @@ function promise(state, leader, part, { isForgetful }) {
     return;
   }
   state.members.forEach((member, at) => {
-    if (!(member.id === leader.id || feeds(leader, member)) || !counts(member, state.store)) return;
+    // One that is still copying the leader's data counts as restarted.
+    const counts = votes(member, state.store) && hasAllItHad(member);
+    if (!counts || !(member.id === leader.id || feeds(leader, member))) return;
     const log = told.log.slice(0, member.log.length);
     if (log.length <= leader.leads.from || member.vouched?.log.startsWith(log)) return;
     const { epoch } = told;
@@ -95,24 +96,20 @@ export function isInService({ store: { charter }, members }) {
 
 /** Too few are left for the set to go on without a person's consent to a loss. */
 export function isShortOfMembers({ store: { charter }, members }) {
-  if (!charter) return members.every(({ isGone, memory }) => isGone || !memory.charter);
+  if (!charter) return members.every(({ id, memory }) => !memory.charter || !memberIn(memory.charter, id));
   const { leader, quorums, election, unconfirmed = [], policy } = charter;
   const present = members.filter(({ id, isGone }) => !isGone && memberIn(charter, id));
   const count = (among, voters) => among.filter(({ id }) => voters.includes(id)).length;
+  // A record that was put back: one that is gone may have won its election, or led on from it.
   const isAwaitedInVain = members.some(({ id, isGone }) => isGone && unconfirmed.includes(id));
   if (isAwaitedInVain && (election || !count(present, [leader]))) return true;
-  const isPair = charter.members.length <= 2 && policy.acknowledgement === 'enforced' && !isAwaitedInVain;
+  // Too few to acknowledge.
+  const mayGoAlone = charter.members.length <= 2 && policy.acknowledgement === 'enforced' && !isAwaitedInVain;
   const isAnyGone = present.length < charter.members.length;
-  const lacksMajority = quorums.some(({ voters, needed }) => count(present, voters) <= needed);
-  if (isAnyGone && lacksMajority && !isPair) return true;
-  const able = present.filter(({ memory }) => memory.lineage);
-  if (policy.isForgetful && !isAnyGone)
-    return (
-      count(
-        able,
-        quorums.flatMap(({ voters }) => voters),
-      ) === 0
-    );
-  const whole = able.filter(({ memory, isUp }) => !policy.isForgetful || (isUp && memory.run === 'now'));
+  if (isAnyGone && !mayGoAlone && quorums.some(({ voters, needed }) => count(present, voters) <= needed)) return true;
+  // Too few to elect.
+  const withData = present.filter(({ memory }) => memory.lineage);
+  if (policy.isForgetful && !isAnyGone) return !withData.some(({ id }) => isVoter(charter, id));
+  const whole = policy.isForgetful ? withData.filter(hasAllItHad) : withData;
   return !count(whole, [leader]) && quorums.some(({ voters, needed }) => count(whole, voters) < voters.length - needed);
 }

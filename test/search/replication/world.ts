@@ -21,15 +21,17 @@ const MEMBER_FAULTS = {
   wipe: (member) => member.memory.lineage && wiped(member),
   death: (member) => ({ ...wiped(member), memory: { lineage: null }, isGone: true, vouched: member.vouched }),
 };
+/** The record goes, or an older one takes its place: marked as confirmed by nobody, or with nothing to show for it. */
+const STORE_FAULTS = ['loss', 'rollback', 'unnoticed'];
 
 const replicaOf = (id) => ({ id, node: id, address: id });
 const put = (state, member) => ({ ...state, members: state.members.with(IDS.indexOf(member.id), member) });
 
 /**
- * A set of `size` starts in service. Then come, in any order, up to `writes` writes, up to `faults` faults of the `kinds`,
- * and the `asks` of the command one after another, each about any member. A kind is one of MEMBER_FAULTS, `lie` for a move
- * that only wrong senses lead to, or `loss` or `rollback` of the record.
- * The steps whose labels match `opening` are taken first. `plant` may put in a bug.
+ * A set of `size` starts in service. Then come, in any order, up to `writes` writes, up to `faults` faults of the
+ * `kinds`, and the `asks` of the command one after another, each about any member. A kind is one of MEMBER_FAULTS, `lie`
+ * for a move that only wrong senses lead to, or one of STORE_FAULTS. The steps whose labels match `opening` come first.
+ * `plant` may put a bug into a `move`, a server's `start` or its being `closed`, or say that a write `isUnconditional`.
  */
 export class World {
   part = parts();
@@ -52,7 +54,7 @@ export class World {
     this.agents = new Agents(this.part, this.policy, plant);
     this.kinds = kinds.split(' ');
     this.memberFaults = this.kinds.filter((kind) => kind in MEMBER_FAULTS);
-    this.storeFaults = this.kinds.filter((kind) => ['loss', 'rollback', 'unnoticed'].includes(kind));
+    this.storeFaults = this.kinds.filter((kind) => STORE_FAULTS.includes(kind));
     this.asks = asks.split(' ').filter(Boolean);
     this.start = { ...this.founded(size), writes, faults, asks: this.asks.length };
     this.writes = writes;
@@ -67,7 +69,9 @@ export class World {
       store: part({ charter, past: [], reports: part({}) }),
       members: [part({ id: 'a', memory: { charter, lineage: charter.lineage }, log: '', isUp: false })],
       owed: part({ log: '', epoch: 0 }),
-      ...{ writes: 0, faults: 0, asks: 0 },
+      writes: 0,
+      faults: 0,
+      asks: 0,
     };
     this.isFounding = true;
     for (;;) {
@@ -106,6 +110,7 @@ export class World {
     return steps;
   }
 
+  /** What truthful senses go by. `code` stands for all of it. */
   factsOf({ members, faults }) {
     const mayErr = faults > 0 && this.kinds.includes('lie');
     const present = members.filter(({ isGone }) => !isGone);
@@ -121,6 +126,7 @@ export class World {
     return faults > 0 && this.storeFaults.length > 0;
   }
 
+  /** Drops the earlier records that nobody can read any more, and checks the promises. */
   finish(given) {
     const state = { ...given, members: [...given.members] };
     const { store, members } = state;
@@ -252,7 +258,6 @@ export class World {
       const next = charter.once(label, () => this.part(make()));
       if (next) add(label, from === state, () => this.written(from, next));
     };
-    const { withoutMember: without = withoutMember } = this.plant;
     for (const { id } of ask === 'force' ? charter.members : []) {
       if (state.members[IDS.indexOf(id)].isUp)
         edit(`force ${id}`, { ...asked, owed: undefined }, () => opened(charter, 'forced', 0, id));
@@ -262,9 +267,9 @@ export class World {
     if (ask === 'pause') edit('pause', asked, () => revised(charter, { isPaused: true }));
     if (charter.isPaused) edit('resume', state, () => revised(charter, { isPaused: false }));
     for (const { id, isLeaving } of charter.members) {
-      if (isLeaving) edit(`remove ${id}`, state, () => without(charter, id, true));
-      if (ask === 'leave') edit(`leave ${id}`, asked, () => without(charter, id, true));
-      if (ask === 'expel') edit(`expel ${id}`, asked, () => without(charter, id, false));
+      if (isLeaving) edit(`remove ${id}`, state, () => withoutMember(charter, id, true));
+      if (ask === 'leave') edit(`leave ${id}`, asked, () => withoutMember(charter, id, true));
+      if (ask === 'expel') edit(`expel ${id}`, asked, () => withoutMember(charter, id, false));
       if (ask === 'switchover' && id !== charter.leader && !charter.election && !charter.handover)
         edit(`switchover ${id}`, asked, () => revised(charter, { handover: id }));
     }
