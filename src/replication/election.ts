@@ -82,8 +82,11 @@ export function isWorthWaiting(charter: Charter, reports: Reports, heard: Readon
   const { election, leader, policy } = charter;
   const missing = [...heard].filter((id) => !reports.has(id) && isVoter(charter, id));
   const haveAllRestarted = [...reports.values()].every(({ hasRestarted }) => hasRestarted);
-  const favourite = election?.preferred ?? (haveAllRestarted ? leader : '');
-  if (missing.includes(favourite)) return waitedMs < FAVOURITE_TIMEOUTS * policy.timeoutMs;
+  // Machines that lost power together do not come up together.
+  const isAwaited = election?.preferred
+    ? missing.includes(election.preferred)
+    : haveAllRestarted && !reports.has(leader);
+  if (isAwaited) return waitedMs < FAVOURITE_TIMEOUTS * policy.timeoutMs;
   return waitedMs < STRAGGLER_MS && missing.some((id) => id !== leader);
 }
 

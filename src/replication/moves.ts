@@ -196,7 +196,8 @@ function followersMove(mind: Mind, charter: Charter): Move {
   const key = JSON.stringify(term);
   let how: Realignment | undefined = 'reseed';
   if (lineage?.at(-1)?.epoch === charter.epoch && isWhole(mind)) {
-    if (isAnswering && memory.run !== run) return remember(mind, { run });
+    // Not sooner, or it would not report that it has restarted, and nobody would wait for the leader to do so too.
+    if (isAnswering && senses.hearsLeader && memory.run !== run) return remember(mind, { run });
     if (posture?.kind !== 'following' || posture.key !== key) return isAnswering ? { kind: 'follow', term, key } : WAIT;
     if (!senses.isStranded) return WAIT;
   } else {
