@@ -4,10 +4,11 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import { systemClock } from '../base/clock.ts';
-import { familyOf, identify, type ProcessIdentity, signalAll } from '../base/processes.ts';
+import { familyOf, identify, isAlive, type ProcessIdentity, signalAll } from '../base/processes.ts';
 import { retry } from '../base/retry.ts';
 
 const KILL_PATIENCE_MS = 5000;
+const LEADER_POLL_MS = 5;
 
 export interface Start {
   argv: string[];
@@ -69,6 +70,9 @@ export async function endFamily(
   const family = familyOf(leader, tag);
   signalAll(ownSignal ? family.filter((pid) => pid === leader.pid) : family, ownSignal ?? 'SIGTERM');
   signalAll(family, 'SIGCONT');
+  // A switchover may be waiting, and one process is cheap to look at.
+  const deadlineMs = systemClock.now() + graceMs;
+  while (isAlive(leader) && systemClock.now() < deadlineMs) await systemClock.sleep(LEADER_POLL_MS);
   // All of them: a shell in front of the server ends at once, while the server is still saving.
-  await awaitEnd(graceMs).catch(kill);
+  await awaitEnd(deadlineMs - systemClock.now()).catch(kill);
 }

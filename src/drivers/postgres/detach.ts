@@ -1,5 +1,6 @@
 import { MusterError } from '../../base/errors.ts';
 import type { Replica } from '../../replication/primitives.ts';
+import { readControl } from './control.ts';
 import type { Member } from './member.ts';
 import { readRole, writeRole } from './role.ts';
 import { bytes, poll, remoteSession } from './session.ts';
@@ -66,10 +67,10 @@ async function prepareHandover({ session }: Member, heir: Replica, signal: Abort
 
 /** Gives a position that only a follower with the whole log has reached. The server is left to start by itself. */
 async function shutDownFor(member: Member, heir: Replica, signal: AbortSignal): Promise<number> {
-  const sender = await prepareHandover(member, heir, signal);
+  const [programs, sender] = [await member.programs(), await prepareHandover(member, heir, signal)];
   let lastRecord = 0;
   const readEnd = async () => {
-    const control = await member.control();
+    const control = await readControl(member.home, programs);
     if (control['Database cluster state'] !== 'shut down') {
       throw new MusterError('failed', `PostgreSQL on ${member.context.self.node} did not shut down cleanly`);
     }

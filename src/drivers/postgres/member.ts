@@ -9,7 +9,7 @@ import { within } from '../../base/within.ts';
 import type { Launch, ReplicaContext } from '../interface.ts';
 import { until } from '../until.ts';
 import { configText, settingsText, writeAccess } from './config.ts';
-import { type Control, readControl } from './control.ts';
+import { readControl } from './control.ts';
 import { accountOf, Home, INSIDE } from './home.ts';
 import { findPrograms, type Programs } from './installation.ts';
 import type { Options } from './keys.ts';
@@ -44,10 +44,6 @@ export class Member {
 
   programs(): Promise<Programs> {
     return findPrograms(this.context, this.home.read('data/PG_VERSION'));
-  }
-
-  async control(): Promise<Control> {
-    return readControl(this.home, await this.programs());
   }
 
   async launch(): Promise<Launch | undefined> {
