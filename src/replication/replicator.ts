@@ -79,7 +79,9 @@ export class Replicator {
   }
 
   /** Resolves once the signal has aborted, and all has stopped. */
-  async run(signal: AbortSignal): Promise<void> {
+  async run(outer: AbortSignal): Promise<void> {
+    // Each pulse in flight listens to it, which is more than Node lets a plain signal have without a warning.
+    const { signal } = linkedSignal(outer);
     this.stir();
     await Promise.allSettled([this.link.follow(signal), this.move(signal), this.look(signal), this.pulse(signal)]);
   }
