@@ -11,8 +11,10 @@ export function seeSet(charter: Charter, all: States): SetView {
   const { epoch, leader, election, handover, policy, isPaused, quorums } = charter;
   const states: States = new Map([...all].filter(([, state]) => state.charter?.epoch === epoch));
   const leaders = states.get(leader);
-  // A leader whose agent is down still leads, if its followers find that its server does.
-  const isServing = leaders ? leaders.role === 'leader' : [...states.values()].some(({ hearsLeader }) => hearsLeader);
+  // A leader whose agent is down still leads, if its followers find that its server does. They go on hearing one
+  // that has just died for a while after their streams have broken, when it would pass for the only member that is up.
+  const isVouchedFor = [...states.values()].some(({ hearsLeader, role }) => hearsLeader && role === 'follower');
+  const isServing = leaders ? leaders.role === 'leader' : isVouchedFor;
   const heir = leaders && memberIn(charter, handover)?.node;
   const hasLeader = !election && (isServing || heir !== undefined);
   const seats = charter.members.map(({ id, node, address }): Seat => {
