@@ -17,20 +17,22 @@ export function seeSet(charter: Charter, all: States): SetView {
   const isServing = leaders ? leaders.role === 'leader' : isVouchedFor;
   const heir = leaders && memberIn(charter, handover)?.node;
   const hasLeader = !election && (isServing || heir !== undefined);
-  const seats = charter.members.map(({ id, node, address }): Seat => {
+  const seats = charter.members.map(({ id, node, address, isLeaving }): Seat => {
     const state = states.get(id);
     const fed = leaders?.followers[id];
     const position = state?.position ?? fed;
     const isFollowing = state ? state.role === 'follower' : fed !== undefined;
     const isBehind = hasLeader && leaders?.position !== undefined && position !== undefined;
     // While a change of quorum is unfinished, its newcomer is not yet one to count on.
-    const isVoter = [targetOf(charter), quorums[0]].every((each) => each?.voters.includes(id));
+    const isCounted = [targetOf(charter), quorums[0]].every((each) => each?.voters.includes(id));
+    const isVoter = isCounted || (targetOf(charter).voters.includes(id) && state?.isWhole === true);
     return {
       id,
       name: node,
       url: address,
       address,
-      isVoter: isVoter || id === leader || (targetOf(charter).voters.includes(id) && state?.isWhole === true),
+      // The leader may drop a leaver just after this look. A plan that wants it back has to take the mark off.
+      isVoter: id === leader || (isVoter && !isLeaving),
       isUp: hasLeader ? id === leader || isFollowing : state?.isWhole === true && state.position !== undefined,
       position,
       lag: isBehind ? Math.max(0, (leaders.position ?? 0) - position) : undefined,
