@@ -83,6 +83,8 @@ export class SetPlanner {
     const { name, service, memberSteps } = this;
     const [{ policy }, recorded] = [service, this.view?.failover?.policy];
     if (!policy || !recorded || digest(policy) === digest(recorded)) return [];
+    // The plan may name another driver. Its policy would get to the record first, and turn off what the servers rely on.
+    if (memberSteps.some(({ work }) => work.kind === 'blocked')) return [];
     const id = stepId.configure(name);
     if (policy.isEveryoneWritable && !recorded.isEveryoneWritable) for (const step of memberSteps) step.after.push(id);
     const after = [
