@@ -90,6 +90,10 @@ class Projection {
     this.service = service;
     this.voices = view ? voicesOf(situation.records, service, view) : undefined;
     if (!situation.records.sets.has(service)) this.voices = new Map();
+    // One follower may still vouch for a leader whose machine has gone, when another has already lost its stream.
+    for (const voice of this.voices?.values() ?? []) {
+      if (voice.isLed && situation.observed.nodes.get(voice.node)?.state === 'gone') voice.isUp = false;
+    }
   }
 
   after(step: Step): Step {
