@@ -1,8 +1,9 @@
 // A set as the command sees it: its record, and what its members' agents say.
 
+import { formatDuration } from '../base/clock.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
 import { type Charter, memberIn, targetOf } from './charter.ts';
-import { failsOver, isTrusted } from './election.ts';
+import { failsOver, isTrusted, overlaps } from './election.ts';
 import type { ReplicaState } from './replicator.ts';
 
 type States = ReadonlyMap<string, ReplicaState>;
@@ -60,6 +61,10 @@ function whyNobodyLeads(charter: Charter, states: States): string {
     states.get(id)?.isWhole && states.get(id)?.position !== undefined ? [] : id,
   );
   const what = election ? `an election is open, in epoch ${charter.epoch}` : `${last} does not serve`;
+  // With enough who can report it is only a matter of time, and no reason to think of forcing a promotion.
+  const able = new Set(members.flatMap(({ id }) => (lacking.includes(id) ? [] : id)));
+  if (!election && !able.has(leader) && overlaps(charter, able))
+    return `${what}, and the others elect another once it has been silent for ${formatDuration(charter.policy.timeoutMs)}`;
   return lacking.length > 0
     ? `${what}, and these may have writes that the others lack, but cannot report: ${named(lacking)}`
     : what;
