@@ -15,6 +15,22 @@ import { blocked, gate, makeStep, type Situation, type Step, stepId } from './st
 
 const SOURCES = { survivor: 'from its own data', snapshot: 'from the snapshot', nothing: 'with no data' };
 
+type Policy = NonNullable<Service['policy']>;
+
+const POLICY_TEXTS: Record<string, (policy: Policy) => string> = {
+  failover_priority: ({ priority }) => `[${priority.join(', ')}]`,
+  failover_timeout: ({ timeoutMs }) => `${timeoutMs / 1000}s`,
+  replication: ({ acknowledgement }) => (acknowledgement === 'enforced' ? 'synchronous' : 'asynchronous'),
+  failover: ({ isEveryoneWritable }) => (isEveryoneWritable ? 'off (every member takes writes)' : 'on'),
+};
+
+function changesOf(before: Policy, after: Policy): string {
+  const changes = Object.entries(POLICY_TEXTS).flatMap(([name, textOf]) =>
+    textOf(before) === textOf(after) ? [] : `${name} from ${textOf(before)} to ${textOf(after)}`,
+  );
+  return changes.join('; ') || 'how it fails over';
+}
+
 export class SetPlanner {
   private readonly situation: Situation;
   private readonly fates: Map<string, Fate>;
@@ -94,7 +110,7 @@ export class SetPlanner {
     const fields = {
       action: 'configure',
       service: name,
-      detail: 'how it fails over',
+      detail: changesOf(recorded, policy),
       holds: [gate.service(name)],
       after,
     };
