@@ -1,7 +1,10 @@
 import { MusterError, Unreachable } from '../../src/base/errors.ts';
+import { Keeper } from './keeper.ts';
 import { Replicas } from './replicas.ts';
 
 const WARM_UP_MS = 400;
+
+const assignmentOf = (id, spec) => ({ ...spec, version: `${id} ${spec.generation}` });
 
 /**
  * Machines that exist apart from any run. Their programs are the words of `command`: `fail` fails,
@@ -39,6 +42,27 @@ export class Cloud {
 
   lose(name) {
     this.machines.delete([...this.machines].find(([, machine]) => machine.name === name)[0]);
+  }
+
+  startAgent(machine) {
+    Object.assign(machine, { agent: 'running', agents: (machine.agents ?? 0) + 1 });
+    this.peers.resume(machine);
+    for (const member of machine.members.values()) if (member.keeper) this.keep(machine, member);
+  }
+
+  /** Starts the agent's part for a member of a set that agents fail over. */
+  keep(machine, member) {
+    member.keeper = new Keeper(this, machine, member);
+    member.keeper.begin();
+  }
+
+  /** As an agent takes a new assignment for such a member, or none. */
+  async assign(machine, member, assignment) {
+    if (member.process && member.version === assignment?.version) return;
+    await member.keeper?.end();
+    Object.assign(member, { assignment, version: assignment?.version, keeper: undefined });
+    if (assignment) this.keep(machine, member);
+    this.note(assignment ? 'start' : 'stop', member.node, member.service);
   }
 
   membersOf(service) {
@@ -79,16 +103,18 @@ export class Cloud {
   host(machine, effect) {
     const { name: node, members } = machine;
     const reach = () => {
-      if (machine.isCutOff) throw new Unreachable('transient', `${node} does not answer`);
+      if (machine.isCutOff || machine.resumesMs > this.clock.now())
+        throw new Unreachable('transient', `${node} does not answer`);
     };
     const act = (change) => effect(() => change(reach()));
     const agent = () => {
       reach();
       if (machine.agent !== 'running') throw new Unreachable('transient', 'the agent is not running');
-      const stateOf = ({ process, isReplica, token }) => {
-        if (process && isReplica && !token) return { pid: null, isHeld: true, uptimeMs: 0, restarts: 0, crashes: 0 };
+      const stateOf = ({ process, isReplica, token, isHeld, lastExit }) => {
+        if (process ? isReplica && !token : isHeld)
+          return { pid: null, isHeld: true, uptimeMs: 0, restarts: 0, crashes: 0 };
         const uptimeMs = process ? this.clock.now() - process.startedMs : 0;
-        return { pid: process?.pid ?? null, uptimeMs, restarts: 0, crashes: 0 };
+        return { pid: process?.pid ?? null, uptimeMs, restarts: 0, crashes: 0, lastExit };
       };
       const assigned = [...members].filter(([, member]) => member.version);
       const attached = [...members].filter(([, member]) => member.part);
@@ -96,6 +122,9 @@ export class Cloud {
         pid: 1,
         isCurrent: true,
         peers: new Map(attached.map(([service, member]) => [service, this.peers.stateOf(member)])),
+        replicas: new Map(
+          assigned.flatMap(([service, { keeper }]) => (keeper ? [[service, keeper.replicator.state]] : [])),
+        ),
         processes: new Map(assigned.map(([service, member]) => [service, stateOf(member)])),
       };
     };
@@ -108,14 +137,19 @@ export class Cloud {
         reach();
         return hasAgent ? { state: 'up', agent: machine.agent === 'running' ? agent() : 'stopped' } : { state: 'up' };
       },
-      installAgent: () => act(() => this.peers.resume(Object.assign(machine, { agent: 'running' }))),
+      installAgent: () => act(() => this.startAgent(machine)),
       attach: ({ service }, part) => act(() => agent() && this.peers.attach(machine, members.get(service), part)),
       detach: ({ service }) => act(() => agent() && this.peers.detach(members.get(service) ?? {})),
       probe: async ({ service }) => {
-        const { token, seat, isReplica } = members.get(service);
+        const { token, seat, isReplica, keeper } = members.get(service);
+        if (keeper) return keeper.probe();
         return isReplica && token && !this.replicas.isUp(service, seat) ? 'it does not answer' : undefined;
       },
-      order: ({ service }, order) => act(() => agent() && this.replicas.obey(members.get(service), order)),
+      order: ({ service }, order) =>
+        act(() => {
+          const member = agent() && members.get(service);
+          return member?.keeper ? member.keeper.obey(order) : this.replicas.obey(member, order);
+        }),
       entrust: ({ service }, credentials) =>
         act(() => {
           const member = agent() && members.get(service);
@@ -138,10 +172,14 @@ export class Cloud {
           for (const { path, content } of files) member.files.set(path, content.toString());
         }),
       run: ({ service }, program) => act(() => this.run(members.get(service), program)),
-      start: ({ id, service }, { command, driver, env, generation }) =>
+      adjust: ({ id, service }, spec) =>
+        act(() => agent() && members.get(service).keeper.adjust(assignmentOf(id, spec))),
+      start: ({ id, service }, spec) =>
         act(() => {
           agent();
           const member = members.get(service);
+          const { command, driver, env, generation } = spec;
+          if (driver?.set) return this.assign(machine, member, assignmentOf(id, spec));
           if (member.isFenced) throw new MusterError('failed', 'it was marked failed');
           if (member.process && member.version === `${id} ${generation}`) return;
           member.version = `${id} ${generation}`;
@@ -163,6 +201,7 @@ export class Cloud {
           agent();
           const member = members.get(service);
           if (!member?.version) return;
+          if (member.keeper) return this.assign(machine, member, undefined);
           this.replicas.judged('stop', member, () => Object.assign(member, { version: undefined, process: undefined }));
           this.note('stop', node, service);
         }),

@@ -54,7 +54,6 @@ export class Peers {
 
   /** As an agent does when it starts. */
   resume(machine) {
-    machine.agents = (machine.agents ?? 0) + 1;
     for (const member of machine.members.values()) if (member.part) this.start(machine, member);
   }
 

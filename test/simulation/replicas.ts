@@ -62,7 +62,7 @@ export class Replicas {
     const { service, address, node } = member ?? {};
     if (kind === 'halt')
       return this.judged('stop', member, () => void Object.assign(member ?? {}, { token: undefined }));
-    if (member.token === token) return;
+    if (kind === 'retire' || member.token === token) return;
     if (kind === 'found' && this.isInUse(service)) this.breaches.push(`${service} was founded twice`);
     const earlier = this.clusters.get(service);
     if (kind === 'join') member.seat = earlier.seats.find((seat) => seat.address === address && !seat.name);

@@ -1,3 +1,4 @@
+import { drivers } from '../../src/drivers/index.ts';
 import { markMemberFailed } from '../../src/engine/group-verbs.ts';
 import { resolveOnce, toAdopt, toDestroy, toRepair, toReplace, toRestart } from '../../src/engine/intents.ts';
 import { Ledger } from '../../src/engine/ledger.ts';
@@ -6,7 +7,9 @@ import { toRecover } from '../../src/engine/set-verbs.ts';
 import { SqliteStore } from '../../src/store/sqlite.ts';
 import { SimulatedClock, seededRandom } from './clock.ts';
 import { Cloud } from './cloud.ts';
+import { Network } from './network.ts';
 import { connectionTo, Peers } from './peers.ts';
+import { Servers } from './servers.ts';
 
 const NAME = 'shop';
 const never = new Promise(() => {});
@@ -32,7 +35,7 @@ export const intents = {
   destroy: () => toDestroy,
 };
 
-/** The real engine, planner, membership loop and SQLite store, on a simulated clock and cloud. A seed replays it exactly. */
+/** The real engine, planner, agents' loops and SQLite store, on a simulated clock and cloud. A seed replays it exactly. */
 export class Simulation {
   clock = new SimulatedClock();
   cloud = new Cloud(this.clock);
@@ -41,7 +44,7 @@ export class Simulation {
   /** How many points of failure the last run passed: one before each effect, and one after. */
   points = 0;
 
-  /** `plant` may wrap a `transaction`, the `provider` and a set's `admin`, to put a bug into them. */
+  /** `plant` may wrap a `transaction`, the `provider`, an etcd's `admin`, a server's `primitives` and a `replicator`'s options, to put a bug into them. */
   static async start(seed, plant = {}) {
     const simulation = new Simulation();
     const { clock, cloud } = simulation;
@@ -51,6 +54,8 @@ export class Simulation {
     ];
     const random = seededRandom(seed);
     cloud.peers = new Peers(cloud, clusterStore, random);
+    cloud.network = new Network(cloud, clusterStore, random);
+    cloud.servers = new Servers(cloud, random, plant);
     return Object.assign(simulation, { random, plant, store, clusterStore });
   }
 
@@ -126,6 +131,8 @@ export class Simulation {
         const admin = cloud.replicas.admin(/^"(.*)"$/.exec(context.title)?.[1] ?? 'consensus', context, effect);
         return plant.admin?.(admin) ?? admin;
       },
+      outputsOf: (driver, entrance) =>
+        drivers.find(({ name }) => name === driver.name).replication.outputs({ ...driver, ...entrance }),
       issuer: async () => cloud.replicas.issuer,
       etcd: connect,
       clusterStore: { address: 'cluster', exists: () => true, connect },

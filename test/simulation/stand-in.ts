@@ -1,0 +1,99 @@
+import { digest } from '../../src/base/digest.ts';
+
+const CALL_MS = 5;
+const POLL_MS = 30;
+const COPY_MS = 400;
+
+/** The primitives of a driver, for one of the simulated servers. Each takes effect a moment after it is called. */
+export class StandIn {
+  constructor({ cloud, machine, member, clock, self }) {
+    Object.assign(this, { servers: cloud.servers, network: cloud.network, cloud, machine, member, clock, self });
+  }
+
+  /** A call reaches only the process that was there when it was made. */
+  async reach(signal) {
+    const { process } = this.member;
+    await this.clock.sleep(this.servers.random() * CALL_MS, signal);
+    while (process?.isHung && process === this.member.process) await this.clock.sleep(10 * POLL_MS, signal);
+    if (!process || process !== this.member.process) throw new Error('its server is not running');
+    if (this.clock.now() < process.readyMs) throw new Error('its server is starting');
+    return process;
+  }
+
+  async until(isMet, signal) {
+    while (!isMet()) await this.clock.sleep(POLL_MS, signal);
+  }
+
+  started(signal) {
+    return this.until(() => !(this.clock.now() < this.member.process?.readyMs), signal);
+  }
+
+  async create() {
+    this.member.disk = { dataId: `data-${this.self.id}`, log: [] };
+    this.cloud.note('found', this.member.node, this.member.service);
+  }
+
+  async look(signal) {
+    const { mode, received } = await this.reach(signal);
+    const { servers, member } = this;
+    const isFed = ([id]) => servers.sourceOf(servers.memberWith(id)) === member;
+    return {
+      isLeading: mode === 'leading',
+      isStreaming: servers.sourceOf(member) !== undefined,
+      position: member.disk.log.length,
+      followers: Object.fromEntries([...received].filter(isFed)),
+    };
+  }
+
+  async detach(signal) {
+    this.servers.close(this.member, await this.reach(signal));
+    return this.member.disk.log.length;
+  }
+
+  async lead(term, signal) {
+    const process = await this.reach(signal);
+    if (process.mode !== 'leading') this.servers.notePromotion(this.member);
+    if (process.term?.epoch !== term.epoch) process.received.clear();
+    Object.assign(process, { mode: 'leading', term });
+    return this.member.disk.log.length;
+  }
+
+  async drain({ id }, signal) {
+    const process = Object.assign(await this.reach(signal), { mode: 'draining' });
+    await this.until(() => process.received.get(id) === this.member.disk.log.length, signal);
+  }
+
+  async follow(term, signal) {
+    Object.assign(await this.reach(signal), { mode: 'following', term, waiting: [] });
+  }
+
+  async realign(term, _, signal) {
+    const { servers, member } = this;
+    servers.stop(member);
+    await this.clock.sleep(servers.random() * COPY_MS, signal);
+    const source = servers.feederOf(member, term);
+    if (!source) throw new Error('the leader does not answer');
+    member.disk = structuredClone(source.disk);
+    member.keeper.launch();
+    await this.started(signal);
+    await this.follow(term, signal);
+    await this.until(() => servers.sourceOf(member), signal);
+  }
+
+  async leads({ id }, signal) {
+    const other = this.servers.memberWith(id);
+    if (!other) throw new Error('no such host');
+    await this.network.carry(this.machine, other.keeper.machine, this.clock, signal);
+    return other.process?.mode === 'leading' && !other.process.isHung;
+  }
+
+  /** Of its settings, only `shared_buffers`, `databases` and `memtx_memory` take a restart. */
+  async retune({ settings = {} }, signal) {
+    await this.started(signal);
+    const process = await this.reach(signal);
+    const fixed = (each) => digest(each.shared_buffers, each.databases, each.memtx_memory);
+    if (fixed(settings) !== fixed(process.settings)) return false;
+    process.settings = settings;
+    return true;
+  }
+}
