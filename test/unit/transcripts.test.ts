@@ -8,6 +8,9 @@
 //   > file PATH TEXT     writes a file beside the plan
 //   > lose NODE | cut NODE | kill-agent NODE | kill SERVICE NODE | spoil SERVICE NODE
 //   > recover [NODE] | later DAYS
+//   > validate K=V …     prints the plan's warnings, or its faults
+//   > jam SERVICE NODE   ends the server of a set that agents fail over, and keeps it from starting
+//   > wait SECONDS       lets the agents act
 //   > break NODE HOOK | mark-failed SERVICE NODE
 
 import { readdirSync, readFileSync } from 'node:fs';
@@ -67,6 +70,15 @@ async function play(planText, commands) {
     ...Object.fromEntries(
       ['repair', 'destroy', 'restart', 'replace'].map((verb) => [verb, (name) => show(verb, name)]),
     ),
+    validate(...pairs) {
+      try {
+        return loaded(pairs).warnings.join('\n') || 'valid';
+      } catch (error) {
+        return error.message;
+      }
+    },
+    wait: (seconds) => simulation.clock.pass(seconds * 1000),
+    jam: (service, node) => void Object.assign(member(service, node), { isJammed: true }).keeper.crash(),
     edit(...words) {
       const [old, changed] = words.join(' ').replaceAll('\\n', '\n').split(/ => ?/);
       expect(text).toContain(old);
