@@ -67,9 +67,10 @@ export class StandIn {
     Object.assign(await this.reach(signal), { mode: 'following', term, waiting: [] });
   }
 
-  async realign(term, _, signal) {
+  /** A refill leaves the server running. For the others it is held back. */
+  async realign(term, how, signal) {
     const { servers, member } = this;
-    servers.stop(member);
+    if (how !== 'refill') servers.stop(Object.assign(member, { isHeld: true }));
     await this.clock.sleep(servers.random() * COPY_MS, signal);
     const source = servers.feederOf(member, term);
     if (!source) throw new Error('the leader does not answer');
