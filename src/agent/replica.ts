@@ -183,8 +183,13 @@ export class AgentReplica implements Driver {
     await context.server.restart();
   }
 
-  retune(options: Options): Promise<boolean> {
-    return this.member.between(() => this.primitives.retune(options, AbortSignal.timeout(RETUNE_MS)));
+  /** A server that is still starting is waited for. One that ends meanwhile, or is being replaced, needs a restart. */
+  async retune(options: Options): Promise<boolean> {
+    const { member, primitives, supervisor } = this;
+    const [{ run }, signal] = [supervisor, AbortSignal.timeout(RETUNE_MS)];
+    const isGone = () => member.isRealigning || supervisor.run !== run;
+    const hasAnswered = await until(async () => isGone() || primitives.look(signal), signal).catch(() => false);
+    return hasAnswered && !isGone() ? member.between(() => primitives.retune(options, signal)) : false;
   }
 
   /** A server that is down reads its new files when it starts. */

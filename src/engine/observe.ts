@@ -13,6 +13,7 @@ import {
   nothingObserved,
   type Observed,
   type SetObservation,
+  type SetView,
 } from '../planner/observed.ts';
 import { type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
 import { hasQuorum } from '../planner/seats.ts';
@@ -25,6 +26,11 @@ import type { Stores } from './stores.ts';
 
 /** A set that has no leader at first sight may be electing one. */
 const ELECTION = { patienceMs: 2500, pauseMs: 250 };
+
+/** Just after an election, followers have yet to turn to the winner. */
+const isSettling = (view: SetView): boolean =>
+  view.leader === undefined ||
+  view.seats.some(({ isLed, isVoter, isUp, position }) => isLed && isVoter && !isUp && position !== undefined);
 
 export type Probing = (member: MemberRecord) => boolean;
 
@@ -92,7 +98,7 @@ export class Observer {
     const { clock, signal } = this;
     let { view } = await this.lookAtSet(service);
     const deadlineMs = clock.now() + ELECTION.patienceMs;
-    while (view && !hasQuorum(view) && clock.now() < deadlineMs) {
+    while (view && isSettling(view) && clock.now() < deadlineMs) {
       await clock.sleep(ELECTION.pauseMs, signal);
       ({ view } = await this.lookAtSet(service));
     }

@@ -11,7 +11,10 @@ import type { MemberRecord } from '../planner/records.ts';
 import { hasQuorum, replicasOf, seatOf } from '../planner/seats.ts';
 import type { StepContext } from './context.ts';
 
-/** An objection may be to an election, or to a member that is just coming back. It stands once it has lasted this long. */
+/**
+ * An objection may be to an election, or to a member that is just coming back. It stands once it has lasted this long,
+ * after the time that a leader may be silent.
+ */
 const OBJECTION_MS = 6000;
 /** One that passes sooner than this would only alarm. */
 const UNTOLD_MS = 1000;
@@ -34,12 +37,13 @@ export type Steered = Pick<StepContext, 'world' | 'ledger' | 'stores' | 'observe
 /** A change whose outcome is unknown is never repeated blindly, as the next look shows whether it was made. */
 export async function steer(
   context: Steered,
-  { name, timeoutMs }: Pick<Service, 'name' | 'timeoutMs'>,
+  { name, timeoutMs, policy }: Pick<Service, 'name' | 'timeoutMs' | 'policy'>,
   decide: Decide,
 ) {
   const { world, ledger, stores, observer, signal, progress } = context;
   const { clock } = world;
   const admin = await stores.set(name);
+  const objectionMs = OBJECTION_MS + (policy?.timeoutMs ?? 0);
   let objectedMs: number | undefined;
   const next = async () => {
     const lookedMs = clock.now();
@@ -50,7 +54,7 @@ export async function steer(
       view && voices ? decide({ view, voices, admin, seatOf: (member) => seatOf(ledger, view, member) }) : error;
     objectedMs = decision instanceof MusterError ? (objectedMs ?? lookedMs) : undefined;
     if (!(decision instanceof MusterError)) return decision;
-    const isFinal = clock.now() - (objectedMs ?? 0) > OBJECTION_MS || (decision === error && !isTransient(error));
+    const isFinal = clock.now() - (objectedMs ?? 0) > objectionMs || (decision === error && !isTransient(error));
     throw isFinal
       ? new MusterError(decision.code, decision.message, decision.hint)
       : new Unreachable('transient', decision.message);
@@ -66,7 +70,7 @@ export async function steer(
   const onRetry = (error: unknown) => {
     if (objectedMs === undefined || clock.now() - objectedMs > UNTOLD_MS) progress(`waiting: ${messageOf(error)}`);
   };
-  const patience = { timeoutMs: timeoutMs + OBJECTION_MS, longestPauseMs: LONGEST_PAUSE_MS };
+  const patience = { timeoutMs: timeoutMs + objectionMs, longestPauseMs: LONGEST_PAUSE_MS };
   await retry(attempt, { clock, signal, ...patience, when: isTransient, onRetry }).catch((error) => {
     if (!isTransient(error)) throw error;
     throw new MusterError('failed', `no progress in ${formatDuration(patience.timeoutMs)}: ${messageOf(error)}`);

@@ -276,7 +276,7 @@ class ServiceReader {
     }
   }
 
-  private checkReference(source: string, [key]: string[], position: Position): void {
+  private checkReference(source: string, [key, user]: string[], position: Position): void {
     const { problems } = this.checker;
     if (source === 'self') {
       if (key === undefined || SELF_FIELDS.some((field) => field === key)) return;
@@ -291,6 +291,11 @@ class ServiceReader {
     const { administer, replication } = driverNamed(driver) ?? {};
     const own = replication ? [...LED_OUTPUTS, ...(replication.outputNames ?? [])] : [];
     const driven: readonly string[] = [...DRIVER_OUTPUTS, ...(administer ? TLS_OUTPUTS : own)];
+    if (replication && key === 'users' && user !== undefined) {
+      const users = Object.keys(dig(other, ['users']) ?? {});
+      if (!users.includes(user))
+        problems.add(position, `service "${source}" has no user "${user}"`, suggest(user, users, 'Users'));
+    }
     if (driver && driven.includes(key)) return;
     if (dig(other, ['boot']) || dig(other, ['once'])) return;
     const message = `service "${source}" has no output "${key}", and no boot or once program that could write it`;

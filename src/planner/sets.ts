@@ -94,7 +94,7 @@ export class SetPlanner {
     return [...this.chain, ...this.configure()];
   }
 
-  /** No member takes writes of its own while the record would have them rewound. */
+  /** It comes once the members have accepted the plan, but before any takes writes that the record would have rewound. */
   private configure(): Step[] {
     const { name, service, memberSteps } = this;
     const [{ policy }, recorded] = [service, this.view?.failover?.policy];
@@ -102,11 +102,9 @@ export class SetPlanner {
     // The plan may name another driver. Its policy would get to the record first, and turn off what the servers rely on.
     if (memberSteps.some(({ work }) => work.kind === 'blocked')) return [];
     const id = stepId.configure(name);
-    if (policy.isEveryoneWritable && !recorded.isEveryoneWritable) for (const step of memberSteps) step.after.push(id);
-    const after = [
-      gate.quorum(CONSENSUS),
-      ...(recorded.isEveryoneWritable && !policy.isEveryoneWritable ? [gate.members(name)] : []),
-    ];
+    const isFirst = policy.isEveryoneWritable && !recorded.isEveryoneWritable;
+    if (isFirst) for (const step of memberSteps) step.after.push(id);
+    const after = [gate.quorum(CONSENSUS), ...(isFirst ? [] : [gate.members(name)])];
     const fields = {
       action: 'configure',
       service: name,

@@ -129,19 +129,19 @@ export function nextMove(mind: Mind): Move {
     return remember(mind, { charter: stored });
   if (!memberIn(charter, self)) {
     // A record from before its removal has been put back, and waits for its word.
-    const word = stored?.unconfirmed?.includes(self) ? restoration(mind, charter) : undefined;
+    const word = stored?.unconfirmed?.includes(self) ? restoration(mind) : undefined;
     return run ? { kind: 'kill' } : (word ?? WAIT);
   }
   let move: Move;
   if (charter.election) move = electorsMove(mind, charter);
   else move = charter.leader === self ? leadersMove(mind, charter) : followersMove(mind, charter);
   // A copy waits for the leader, which may itself be waiting for this member to put the record back.
-  return move === WAIT || move.kind === 'realign' ? (restoration(mind, charter) ?? move) : move;
+  return move === WAIT || move.kind === 'realign' ? (restoration(mind) ?? move) : move;
 }
 
 /** A store that has been recovered has an older record, or none. The members then put the latest back. */
-function restoration({ self, stored, senses, nowMs }: Mind, charter: Charter): Move | undefined {
-  if (stored === undefined) return undefined;
+export function restoration({ self, stored, senses, nowMs, memory: { charter } }: Mind): Move | undefined {
+  if (stored === undefined || !charter) return undefined;
   const isLost = stored === null || isNewer(charter, stored);
   const awaited = isLost ? charter.members.map(({ id }) => id) : (stored.unconfirmed ?? []);
   const record = isLost ? charter : stored;
@@ -175,6 +175,10 @@ function electorsMove(mind: Mind, charter: Charter): Move {
   if (senses.isPromised && charter.election?.cause === 'silent' && charter.leader !== self) return WAIT;
   const [fencing, current] = [fence(mind), currentOf(mind)];
   if (fencing || !current) return fencing ?? WAIT;
+  // A leader that reaches the store but not its followers would win each election, and be missed again.
+  const unheard = new Set(current.members.flatMap(({ id }) => (id === self || senses.heard.has(id) ? [] : id)));
+  const isMissed = current.leader === self && current.election?.cause === 'silent' && overlaps(current, unheard);
+  if (isMissed && senses.electionMs < current.policy.timeoutMs) return WAIT;
   const reports = reportsFor(current, mind.reports);
   const { epoch } = current;
   const report = { epoch, lineage: memory.lineage, position: positionOf(mind), hasRestarted: memory.run !== run };

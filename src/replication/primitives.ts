@@ -83,7 +83,7 @@ export interface Primitives<Options = unknown> {
   /** Whether another member's server answers, as a leader. */
   leads(other: Replica, signal: AbortSignal): Promise<boolean>;
   /**
-   * Has the running server take up these options, which have been vetted, and its certificate and passwords as they
+   * Has a server that answers take up these options, which have been vetted, and its certificate and passwords as they
    * are now. False if only a restart would do that. After true, these are the options from then on.
    */
   retune(options: Options, signal: AbortSignal): Promise<boolean>;

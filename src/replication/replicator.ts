@@ -3,13 +3,14 @@ import { explain } from '../base/errors.ts';
 import { backoffMs } from '../base/retry.ts';
 import { linkedSignal } from '../base/signals.ts';
 import { Wakeup } from '../base/wakeup.ts';
-import { within } from '../base/within.ts';
+import { bounded, within } from '../base/within.ts';
 import type { Store } from '../store/interface.ts';
 import { type Charter, memberIn } from './charter.ts';
 import { Hearing, type Pulse } from './hearing.ts';
 import { Link } from './link.ts';
-import { isWhole, type Memory, type Mind, type Move, nextMove, type Posture, troubleOf } from './moves.ts';
+import { isWhole, type Memory, type Mind, type Move, nextMove, type Posture, restoration, troubleOf } from './moves.ts';
 import type { Primitives, Replica, Sight } from './primitives.ts';
+import { Pulser } from './pulser.ts';
 
 const RETRY_MS = { first: 25, longest: 2000 };
 /** How often a server is asked while something waits for it to come up, or to catch up. */
@@ -57,24 +58,31 @@ export class Replicator {
   readonly link: Link;
   private readonly options: ReplicatorOptions;
   private readonly hearing: Hearing;
-  private readonly wakeups: Record<'moves' | 'looks' | 'pulses', Wakeup>;
+  private readonly pulser: Pulser;
+  private readonly wakeups: Record<'moves' | 'looks', Wakeup>;
   /** Each holds for one run of the server. */
   private posture: { run: string | undefined; value: Posture } | undefined;
   private sight: { run: string; value: Sight } | undefined;
   private acting: { move: Move; epoch: number; stopping: AbortController; ended: Promise<unknown> } | undefined;
   private turn: Promise<unknown> = Promise.resolve();
-  private readonly asking = new Set<string>();
   private fault: string | undefined;
   private stirredMs = 0;
-  private told = '';
 
   constructor(options: ReplicatorOptions) {
     const { clock, self, memory } = options;
     this.options = options;
     this.memory = memory;
     this.hearing = new Hearing(clock, self);
-    this.wakeups = { moves: new Wakeup(clock), looks: new Wakeup(clock), pulses: new Wakeup(clock) };
+    this.wakeups = { moves: new Wakeup(clock), looks: new Wakeup(clock) };
     this.link = new Link({ ...options, onNews: () => this.notice() });
+    this.pulser = new Pulser({
+      ...options,
+      hearing: this.hearing,
+      link: this.link,
+      charter: () => this.memory.charter,
+      pulse: () => this.ownPulse(this.mind()),
+      onNews: () => this.notice(),
+    });
     if (memory.charter) this.hearing.adopt(memory.charter);
   }
 
@@ -83,7 +91,7 @@ export class Replicator {
     // Each pulse in flight listens to it, which is more than Node lets a plain signal have without a warning.
     const { signal } = linkedSignal(outer);
     this.stir();
-    await Promise.allSettled([this.link.follow(signal), this.move(signal), this.look(signal), this.pulse(signal)]);
+    await Promise.allSettled([this.link.follow(signal), this.move(signal), this.look(signal), this.pulser.run(signal)]);
   }
 
   get state(): ReplicaState {
@@ -154,13 +162,15 @@ export class Replicator {
     const { acting, link, options } = this;
     const mind = this.mind();
     this.wakeups.moves.wake();
-    if (JSON.stringify(this.ownPulse(mind)) !== this.told) this.wakeups.pulses.wake();
+    this.pulser.offer(this.ownPulse(mind));
     if (!acting) return;
     const { kind } = acting.move;
     const isOutdated = link.charter && (link.charter.epoch > acting.epoch || !memberIn(link.charter, options.self));
     const isHung = kind === 'detach' && mind.senses.isStalled && mind.run && mind.memory.led?.run === mind.run;
     const isCutOff = kind === 'lead' && mind.senses.isIsolated;
-    if (isHung || isCutOff || (isOutdated && ['lead', 'follow', 'realign', 'drain'].includes(kind)))
+    // The leader may need this member's word on the record, before it can serve the copy.
+    const isAwaited = kind === 'realign' && !mind.senses.hearsLeader && restoration(mind) !== undefined;
+    if (isHung || isCutOff || isAwaited || (isOutdated && ['lead', 'follow', 'realign', 'drain'].includes(kind)))
       acting.stopping.abort(new Error('it was overtaken'));
   }
 
@@ -233,8 +243,8 @@ export class Replicator {
   private async make(move: Exclude<Move, { kind: 'wait' }>, signal: AbortSignal): Promise<boolean> {
     const { primitives, self, kill, log } = this.options;
     const { periodMs } = this.hearing;
-    const bounded = <T>(timeoutMs: number, work: (signal: AbortSignal) => Promise<T>) =>
-      this.bounded(timeoutMs, signal, work);
+    const inTime = <T>(timeoutMs: number, work: (signal: AbortSignal) => Promise<T>) =>
+      bounded(work, timeoutMs, 'a server', signal);
     const earlier = this.posture;
     let posture: Posture;
     switch (move.kind) {
@@ -257,7 +267,7 @@ export class Replicator {
       case 'drain':
         this.posture = undefined;
         posture = { kind: 'drained', isLevel: true };
-        await bounded(DRAIN_MS, (limit) => primitives.drain(move.heir, limit)).catch((error) => {
+        await inTime(DRAIN_MS, (limit) => primitives.drain(move.heir, limit)).catch((error) => {
           log(`${move.heir.node} did not catch up: ${explain(error)}`);
           posture = { kind: 'drained', isLevel: false };
         });
@@ -267,12 +277,12 @@ export class Replicator {
         posture = {
           kind: 'leading',
           key: move.key,
-          mark: await bounded(COMMAND_MS, (limit) => primitives.lead(move.term, limit)),
+          mark: await inTime(COMMAND_MS, (limit) => primitives.lead(move.term, limit)),
         };
         break;
       case 'follow':
         if (earlier?.value.kind !== 'following') this.posture = undefined;
-        await bounded(COMMAND_MS, (limit) => primitives.follow(move.term, limit));
+        await inTime(COMMAND_MS, (limit) => primitives.follow(move.term, limit));
         posture = { kind: 'following', key: move.key };
         break;
       case 'realign':
@@ -292,55 +302,19 @@ export class Replicator {
     return true;
   }
 
-  private bounded<T>(timeoutMs: number, outer: AbortSignal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    const { signal, release } = linkedSignal(outer);
-    return within(work(signal), timeoutMs, 'a server', outer).finally(release);
-  }
-
   private async look(signal: AbortSignal): Promise<never> {
     const { clock, primitives } = this.options;
     for (;;) {
       const [run, { posture }] = [this.options.run(), this];
       const timeoutMs = this.memory.charter?.policy.timeoutMs ?? COMMAND_MS;
       const value =
-        run && (await this.bounded(timeoutMs, signal, (limit) => primitives.look(limit)).catch(() => undefined));
+        run && (await bounded((limit) => primitives.look(limit), timeoutMs, 'a server', signal).catch(() => undefined));
       if (posture === this.posture) this.sight = run && value ? { run, value } : undefined;
       if (value) this.hearing.see(value);
       this.notice();
       const isWaited = this.state.role === 'closed' || (this.memory.charter?.quorums.length ?? 0) > 1;
       const isEager = isWaited && clock.now() - this.stirredMs < EAGER_FOR_MS;
       await this.wakeups.looks.wait(signal, isEager ? EAGER_LOOK_MS : this.hearing.periodMs);
-    }
-  }
-
-  private async pulse(signal: AbortSignal): Promise<never> {
-    const { hearing, link } = this;
-    const { self, primitives, send } = this.options;
-    /** One question of each kind at a time, so that a silent member holds up no other. */
-    const ask = (what: string, work: (askedMs: number, signal: AbortSignal) => Promise<void>) => {
-      if (this.asking.has(what)) return;
-      this.asking.add(what);
-      void this.bounded(4 * hearing.periodMs, signal, (limit) => work(hearing.now(), limit))
-        .then(() => this.notice(), Object)
-        .finally(() => this.asking.delete(what));
-    };
-    for (;;) {
-      const { charter } = this.memory;
-      const pulse = this.ownPulse(this.mind());
-      const news = JSON.stringify(pulse);
-      this.told = news;
-      for (const other of charter?.members ?? []) {
-        if (other.id !== self)
-          ask(other.id + news, async (askedMs, limit) => hearing.hear(await send(other, pulse, limit), askedMs));
-      }
-      const leader = charter && !charter.election && charter.leader !== self && memberIn(charter, charter.leader);
-      if (charter && (hearing.isUneasy || charter.election)) {
-        ask('store', async (askedMs) => void ((await link.poke()) && hearing.hearStore(askedMs)));
-        if (leader)
-          ask('leader', async (_, limit) => void ((await primitives.leads(leader, limit)) && hearing.hearLeader()));
-      }
-      this.wakeups.moves.wake();
-      await this.wakeups.pulses.wait(signal, hearing.pauseMs);
     }
   }
 }

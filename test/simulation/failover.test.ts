@@ -34,6 +34,10 @@ const CASES = {
     strike: ({ leader }) => Object.assign(serverOf(leader).process, { isHung: true }),
   },
   "the loss of the leader's machine": { ...SILENT, strike: ({ leader }, cloud) => cloud.lose(leader.name) },
+  'a leader that is cut off from its followers alone': {
+    ...SILENT,
+    strike: ({ leader, others }, { network }) => network.cut(leader.name, others),
+  },
   "a pause of the leader's machine": { ...SILENT, strike: ({ leader }, cloud) => pause(leader, cloud) },
   'a leader that is cut off': {
     ...SILENT,
@@ -101,10 +105,6 @@ test.each(Object.entries(CASES).map(([name, fault]) => [name, fault.elections ? 
   (_name, _count, fault) => sufferAll(fault),
   process.env.FAULTS ? 0 : undefined,
 );
-
-// A known defect: it reports through the store, wins, and is missed again, for as long as the cut lasts.
-test.fails('a leader that is cut off from its followers alone causes one election', () =>
-  sufferAll({ ...SILENT, strike: ({ leader, others }, { network }) => network.cut(leader.name, others) }));
 
 describe('the checks catch a planted bug', () => {
   const planted = (name, plant) => sufferAll(CASES[name], plant, [0, 6, 9, 12, 18, 21]);

@@ -70,6 +70,12 @@ services:
     [{ data_dir: '/srv/db' }, '', 'the local nodes of "db" would share one data_dir'],
     [{ role: 'far' }, '', 'service "db" needs etcd as its cluster store, because "far-1" is not a local node'],
     [{}, reading('db.admin_urls'), 'admin_urls'],
+    [{ users }, reading('db.users.shpo.url'), 'service "db" has no user "shpo"'],
+    [
+      { role: 'one', data_dir: '/srv/db' },
+      'kv: { driver: valkey, role: one, data_dir: /srv/db }',
+      'would share /srv/db',
+    ],
     [{}, reading('db.client_key'), 'client_key'],
     [{ driver: 'valkey' }, reading('db.replica_url'), 'replica_url'],
   ])('%j %s is refused: %s', (own, others, message) => {

@@ -1,7 +1,7 @@
 import type { ConnectionOptions } from 'node:tls';
 import { Valkey } from 'iovalkey';
 import { messageOf, Unreachable } from '../../base/errors.ts';
-import { within } from '../../base/within.ts';
+import { bounded, within } from '../../base/within.ts';
 
 export type Command = [name: string, ...args: (string | number)[]];
 export type Login = [user: string, password: string];
@@ -80,20 +80,10 @@ export const positionOf = (info: Info): number => Number(info.master_repl_offset
 
 export const isLinked = (info: Info): boolean => info.master_link_status === 'up';
 
-/** Gives up on the work after a time, as well as when the signal aborts. */
-export async function bounded<T>(
-  timeoutMs: number,
-  signal: AbortSignal,
-  work: (signal: AbortSignal) => Promise<T>,
-): Promise<T> {
+/** As a `MusterError`, one slow answer would end an `until`. */
+export async function briefly<T>(timeoutMs: number, signal: AbortSignal, work: (signal: AbortSignal) => Promise<T>) {
   signal.throwIfAborted();
-  const over = new AbortController();
-  try {
-    return await within(work(over.signal), timeoutMs, 'the server', signal);
-  } catch (error) {
-    // As a `MusterError`, one slow answer would end an `until`.
+  return bounded(work, timeoutMs, 'the server', signal).catch((error) => {
     throw error instanceof Unreachable && !signal.aborted ? new Error(error.message) : error;
-  } finally {
-    over.abort();
-  }
+  });
 }

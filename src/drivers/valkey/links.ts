@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import type { Replica } from '../../replication/primitives.ts';
 import type { Context } from './config.ts';
-import { bounded, Connection, type Login, type Target } from './connection.ts';
+import { briefly, Connection, type Login, type Target } from './connection.ts';
 import { tlsPortOf } from './index.ts';
 import { currentSetup } from './setup.ts';
 import { AGENT } from './users.ts';
@@ -24,7 +24,7 @@ export class Links {
     const { self, options } = this.context;
     const target = await this.targetOf(self.address, options.tls === 'required');
     const login: Login = [AGENT, (await currentSetup(this.context)).agentPassword];
-    const fresh = await bounded(CONNECT_TIMEOUT_MS, signal, (inTime) => Connection.open(target, login, inTime));
+    const fresh = await briefly(CONNECT_TIMEOUT_MS, signal, (inTime) => Connection.open(target, login, inTime));
     if (this.kept?.isOpen) fresh.close();
     else this.kept = fresh;
     return this.kept;
@@ -37,7 +37,7 @@ export class Links {
     use: (server: Connection) => Promise<T>,
   ): Promise<T> {
     const target = await this.targetOf(other.address, await this.hasTls());
-    const server = await bounded(CONNECT_TIMEOUT_MS, signal, (inTime) => Connection.open(target, login, inTime));
+    const server = await briefly(CONNECT_TIMEOUT_MS, signal, (inTime) => Connection.open(target, login, inTime));
     this.open.add(server);
     return use(server).finally(() => {
       this.open.delete(server);

@@ -5,7 +5,7 @@ import type { Primitives, Realignment, Replica, Sight, Term } from '../../replic
 import type { Launch } from '../interface.ts';
 import { until } from '../until.ts';
 import { type Context, DEAD_PORT, PING_PERIOD, PING_PERIOD_SECONDS } from './config.ts';
-import { bounded, type Command, type Connection, isLinked, type Login, positionOf } from './connection.ts';
+import { briefly, type Command, type Connection, isLinked, type Login, positionOf } from './connection.ts';
 import { createData, identityOf, mark, setAside } from './data.ts';
 import type { Options } from './index.ts';
 import { Links } from './links.ts';
@@ -65,7 +65,7 @@ export class ValkeyPrimitives implements Primitives<Options> {
   }
 
   look(signal: AbortSignal): Promise<Sight> {
-    return bounded(ANSWER_TIMEOUT_MS, signal, async (inTime) => sightOf(await this.links.own(inTime), inTime));
+    return briefly(ANSWER_TIMEOUT_MS, signal, async (inTime) => sightOf(await this.links.own(inTime), inTime));
   }
 
   async detach(signal: AbortSignal): Promise<number> {
@@ -108,7 +108,7 @@ export class ValkeyPrimitives implements Primitives<Options> {
     // A link from an earlier epoch would otherwise live on, if the leader is the same.
     await this.shut(server, signal);
     // The leader may be a moment behind, and a server that is turned away tries again only after a second.
-    await bounded(ADMISSION_WAIT_MS, signal, (inTime) => this.admission(term, inTime, QUICK_POLL_MS)).catch(() => {});
+    await briefly(ADMISSION_WAIT_MS, signal, (inTime) => this.admission(term, inTime, QUICK_POLL_MS)).catch(() => {});
     await server.call(['CONFIG', 'SET', 'masteruser', user, 'masterauth', password], signal);
     await server.call(['REPLICAOF', term.leader.address, await this.links.replicationPort()], signal);
   }
@@ -181,7 +181,7 @@ export class ValkeyPrimitives implements Primitives<Options> {
   }
 
   private infoOf(other: Replica, signal: AbortSignal) {
-    return bounded(ANSWER_TIMEOUT_MS, signal, (inTime) =>
+    return briefly(ANSWER_TIMEOUT_MS, signal, (inTime) =>
       this.links.visit(other, this.peerLogin(), inTime, (server) => server.info(inTime)),
     );
   }

@@ -5,7 +5,7 @@ import { basename, join } from 'node:path';
 import { MusterError } from '../../base/errors.ts';
 import { until } from '../until.ts';
 import { type Context, configText, type Directive } from './config.ts';
-import { bounded, Connection, type Login } from './connection.ts';
+import { briefly, Connection, type Login } from './connection.ts';
 
 const TRIAL_TIMEOUT_MS = 20_000;
 const QUOTED_LINES = 3;
@@ -55,7 +55,7 @@ export async function withTrial<T>(
     hasEnded = true;
   });
   try {
-    return await bounded(TRIAL_TIMEOUT_MS, signal, async (inTime) => {
+    return await briefly(TRIAL_TIMEOUT_MS, signal, async (inTime) => {
       const open = async () => {
         if (!hasEnded) return Connection.open({ path }, login, inTime);
         const what = `${basename(program)} on ${context.self.node} does not start with this plan`;
