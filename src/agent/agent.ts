@@ -54,6 +54,8 @@ export class Agent {
         return this.inTurn(request.service, () =>
           this.change(request.service, request.assignment, request.assignment.stopTimeoutMs),
         );
+      case 'vet':
+        return this.vet(request.service, request.assignment);
       case 'adjust':
         return this.inTurn(request.service, () => this.adjust(request.service, request.assignment));
       case 'unassign':
@@ -136,9 +138,15 @@ export class Agent {
     return null;
   }
 
+  private async vet(service: string, assignment: Assignment): Promise<null> {
+    const driver = await this.supervisorOf(service, { assignment, restarts: 0 }).driver();
+    await driver?.vet?.(this.members.has(service));
+    return null;
+  }
+
   private async adjust(service: string, assignment: Assignment): Promise<boolean> {
     const current = this.members.get(service);
-    await (await this.supervisorOf(service, { assignment, restarts: 0 }).driver())?.vet?.(current !== undefined);
+    await this.vet(service, assignment);
     if (!current?.state.pid || current.stored.assignment.basis !== assignment.basis) return false;
     if (!(await (await current.driver())?.retune?.(assignment.driver?.options ?? {}))) return false;
     current.stored.assignment = assignment;

@@ -32,7 +32,7 @@ export interface Attachment extends PartSpec {
 export type Request =
   | { type: 'status' }
   | { type: 'assign'; service: string; assignment: Assignment }
-  | { type: 'adjust'; service: string; assignment: Assignment }
+  | { type: 'vet' | 'adjust'; service: string; assignment: Assignment }
   | { type: 'unassign'; service: string; stopTimeoutMs: number }
   | { type: 'attach'; service: string; attachment: Attachment }
   | { type: 'detach'; service: string }
@@ -49,6 +49,7 @@ export interface Results {
     replicas: [service: string, state: ReplicaState][];
   };
   assign: null;
+  vet: null;
   adjust: boolean;
   unassign: null;
   attach: null;

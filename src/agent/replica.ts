@@ -4,6 +4,7 @@ import { createServer } from 'node:net';
 import { systemClock } from '../base/clock.ts';
 import { endpoint } from '../base/endpoint.ts';
 import { codeOf, explain, MusterError, messageOf } from '../base/errors.ts';
+import { bounded } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
 import type { Driver, DriverDefinition, Launch, Order, ReplicaContext } from '../drivers/interface.ts';
 import { until } from '../drivers/until.ts';
@@ -19,7 +20,8 @@ import { HealthPort } from './health.ts';
 import { logLine } from './logs.ts';
 import type { Supervisor } from './supervisor.ts';
 
-const RETUNE_MS = 30_000;
+const ANSWER_MS = 5000;
+const RETUNE_MS = 20_000;
 const LISTEN_PAUSE_MS = 1000;
 
 type Options = Record<string, unknown>;
@@ -183,13 +185,15 @@ export class AgentReplica implements Driver {
     await context.server.restart();
   }
 
-  /** A server that is still starting is waited for. One that ends meanwhile, or is being replaced, needs a restart. */
+  /** A server that is still starting is waited for. One that stays silent, ends, or is being replaced needs a restart. */
   async retune(options: Options): Promise<boolean> {
     const { member, primitives, supervisor } = this;
-    const [{ run }, signal] = [supervisor, AbortSignal.timeout(RETUNE_MS)];
+    const [{ run }, soon] = [supervisor, AbortSignal.timeout(ANSWER_MS)];
     const isGone = () => member.isRealigning || supervisor.run !== run;
-    const hasAnswered = await until(async () => isGone() || primitives.look(signal), signal).catch(() => false);
-    return hasAnswered && !isGone() ? member.between(() => primitives.retune(options, signal)) : false;
+    const hasAnswered = await until(async () => isGone() || primitives.look(soon), soon).catch(() => false);
+    if (!hasAnswered || isGone()) return false;
+    const retune = (signal: AbortSignal) => primitives.retune(options, signal);
+    return member.between(() => bounded(retune, RETUNE_MS, 'its server', this.stopping.signal));
   }
 
   /** A server that is down reads its new files when it starts. */

@@ -74,7 +74,8 @@ export const verbs = {
     if (service === undefined) return show(flags, all, outputsText);
     const values = pick(all, service, 'service', 'Services');
     if (key === undefined) return show(flags, { [service]: values }, outputsText);
-    const value = pick(values, key, 'output', 'Outputs');
+    const path = Object.hasOwn(values, key) ? [key] : key.split('.');
+    const value = path.reduce<Json>((outer, name) => pick(Object(outer), name, 'output', 'Outputs'), values);
     // A bare value is for a script, which would take the mark for the secret.
     if (!flags.showSecrets && JSON.stringify(value).includes(REDACTED)) {
       throw new MusterError('refused', `${service}.${key} holds a secret`, 'Add --show-secrets.');

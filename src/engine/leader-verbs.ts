@@ -49,7 +49,7 @@ export function switchover(
     const { view: first } = run.observer.observed.sets.get(name) ?? {};
     let isForced = false;
     return steerTo(run, service, options, (sight) => {
-      const { view, admin } = sight;
+      const { view } = sight;
       const [seat, leader] = [heir && sight.seatOf(heir), view.seats.find(({ id }) => id === view.leader)];
       if (leader && (heir ? leader === seat : leader.id !== first?.leader)) return undefined;
       if (!leader && !first?.leader && seat && view.failover && !isForced) {
@@ -69,7 +69,7 @@ export function switchover(
           handOver(sight, leader, inOrderOfPriority(service)) ??
           new MusterError('refused', `"${name}" has no other voter that is up`)
         );
-      if (seat?.isUp && seat.isVoter) return () => admin.transfer(view, seat);
+      if (seat?.isUp && seat.isVoter) return () => sight.handTo(seat);
       return new MusterError(
         'refused',
         `${to} is not a voter that keeps up with the leader of "${name}"`,

@@ -1,4 +1,4 @@
-import { MusterError, Unreachable } from '../base/errors.ts';
+import { Unreachable } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import type { SetAdmin } from '../drivers/interface.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
@@ -15,8 +15,6 @@ import { prefixOf } from './groups.ts';
 
 /** What does not answer in this time is left out of a look. */
 const LOOK_MS = 2000;
-/** Each costs clients a pause. */
-const MOST_HANDOVERS = 3;
 
 const waiting = (why: string) => new Unreachable('transient', why);
 
@@ -24,7 +22,6 @@ const waiting = (why: string) => new Unreachable('transient', why);
 export class LedAdmin implements SetAdmin {
   private readonly reach: Omit<Connections, 'observer'>;
   private readonly service: string;
-  private readonly handovers = new Map<string, number>();
 
   constructor(reach: LedAdmin['reach'], service: string) {
     this.reach = reach;
@@ -77,10 +74,6 @@ export class LedAdmin implements SetAdmin {
   async transfer({ leader }: SetView, to: Seat): Promise<void> {
     await this.edit((charter) => {
       if (charter.leader !== leader || charter.election || charter.handover) return charter;
-      const [key, count] = [`${leader} ${to.id}`, this.handovers.get(`${leader} ${to.id}`) ?? 0];
-      if (count >= MOST_HANDOVERS)
-        throw new MusterError('failed', `${to.name} does not catch up with the leader of "${this.service}"`);
-      this.handovers.set(key, count + 1);
       return revised(charter, { handover: to.id });
     });
     throw waiting(`handing over to ${to.name}`);

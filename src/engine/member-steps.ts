@@ -66,8 +66,7 @@ class MemberStep {
   async run(): Promise<void> {
     const { peering } = this.work.service;
     if (this.has('recheck') && (await this.hasRecovered())) return;
-    if (isRestarting({ work: this.work }) && !mayAdjust(this.work, this.member.record))
-      await makeWay(this.context, this.work.service, this.member.record);
+    if (isRestarting({ work: this.work })) await this.prepareRestart();
     await this.recordIntent();
     // Its hooks must not run while their files are taken away.
     if (this.has('detach')) await this.detach();
@@ -86,6 +85,20 @@ class MemberStep {
 
   private has(action: Action): boolean {
     return this.work.actions.includes(action);
+  }
+
+  /** Until this is done, the member has all that it had, and is on record as such. */
+  private async prepareRestart(): Promise<void> {
+    const { member, context, work, inputs } = this;
+    const { record } = member;
+    const keepsFiles = (['files', 'templates'] as const).every(
+      (kind) => record.staged?.[kind] === inputs.digests[kind],
+    );
+    if (isLed(work.service) && record.isSupervised && keepsFiles && !this.has('boot')) {
+      const planned = { ...record, setup: inputs.setup };
+      await (await member.host()).vet(planned, processOf(context, planned, inputs), context.signal);
+    }
+    if (!keepsFiles || !mayAdjust(work, record)) await makeWay(context, work.service, record);
   }
 
   private async hasRecovered(): Promise<boolean> {

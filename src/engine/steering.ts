@@ -20,6 +20,8 @@ const OBJECTION_MS = 6000;
 const UNTOLD_MS = 1000;
 const LONGEST_PAUSE_MS = 100;
 const MOST_CHANGES = 20;
+/** Each costs clients a pause. */
+const MOST_HANDOVERS = 2;
 
 export interface Sight {
   view: SetView;
@@ -27,6 +29,7 @@ export interface Sight {
   voices: Map<string, Voice>;
   admin: SetAdmin;
   seatOf(member: MemberRecord): Seat | undefined;
+  handTo(heir: Seat): Promise<void>;
 }
 
 /** What to try next, why nothing may be tried, or undefined once the aim is seen to be reached. */
@@ -45,13 +48,25 @@ export async function steer(
   const admin = await stores.set(name);
   const objectionMs = OBJECTION_MS + (policy?.timeoutMs ?? 0);
   let objectedMs: number | undefined;
+  const askedEpochs = new Set<number>();
+  const sightOf = (view: SetView): Sight => ({
+    view,
+    admin,
+    voices: voicesOf(ledger, name, view),
+    seatOf: (member) => seatOf(ledger, view, member),
+    async handTo(heir) {
+      if (view.failover && askedEpochs.add(view.failover.epoch).size > MOST_HANDOVERS) {
+        const message = `${heir.name} does not take the lead of "${name}", or does not keep it`;
+        throw new MusterError('failed', message, `"muster logs ${name}" says why.`);
+      }
+      await admin.transfer(view, heir);
+    },
+  });
   const next = async () => {
     const lookedMs = clock.now();
     const { view, error } = await observer.lookAtSet(name);
     if (view?.failover?.heir) throw new Unreachable('transient', `handing over to ${view.failover.heir}`);
-    const voices = view && voicesOf(ledger, name, view);
-    const decision =
-      view && voices ? decide({ view, voices, admin, seatOf: (member) => seatOf(ledger, view, member) }) : error;
+    const decision = view ? decide(sightOf(view)) : error;
     objectedMs = decision instanceof MusterError ? (objectedMs ?? lookedMs) : undefined;
     if (!(decision instanceof MusterError)) return decision;
     const isFinal = clock.now() - (objectedMs ?? 0) > objectionMs || (decision === error && !isTransient(error));
@@ -85,10 +100,10 @@ export function unlessQuorum(service: string, { view, voices }: Sight, code: 're
 
 /** Hands the lead over, if this seat has it and another voter can take it. One that stays is preferred. */
 export function handOver(sight: Sight, from: Seat, preferred: (string | undefined)[] = []): ReturnType<Decide> {
-  const { view, voices, admin } = sight;
+  const { view, voices } = sight;
   const heirs = view.seats.filter((seat) => seat !== from && seat.isVoter && seat.isUp);
   const heir = preferred.flatMap((node) => heirs.filter(({ id }) => voices.get(id)?.node === node))[0] ?? heirs[0];
-  return view.leader === from.id && heir ? () => admin.transfer(view, heir) : undefined;
+  return view.leader === from.id && heir ? () => sight.handTo(heir) : undefined;
 }
 
 /** Returns once the member may be out of service for a moment, and does not lead. */
@@ -106,6 +121,9 @@ export async function makeWay(context: Steered, service: Service, member: Member
     const seat = sight.seatOf(member);
     // Its own handover is an election too.
     if (hasLed && !hasQuorum(sight.view)) return unlessQuorum(service.name, sight, 'failed');
+    // Until the heir has shown that it can lead, this may be the only member that can.
+    if (hasLed && sight.view.leader !== seat?.id && sight.view.failover?.isPreparing)
+      throw new Unreachable('transient', 'the new leader is preparing its application');
     hasLed ||= sight.view.leader === seat?.id;
     if (!seat?.isUp) return undefined;
     const objection = objectionToRestarting(

@@ -108,7 +108,9 @@ export interface Host {
   agent(signal?: AbortSignal): Promise<AgentState>;
   /** Has the agent run this generation of the member's process, in place of any other. */
   start(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<void>;
-  /** The same without a restart, if its driver can do that. If not, the process that runs is left as it is. */
+  /** Throws if its driver finds that such a process could not start. It changes nothing. */
+  vet(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<void>;
+  /** As `start`, without a restart, if its driver can do that. If not, the process that runs is left as it is. */
   adjust(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<boolean>;
   stop(member: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void>;
   /** Why the member's driver finds that it cannot serve, if it does. */

@@ -115,21 +115,16 @@ export class ShellHost implements Host {
   }
 
   async start(member: Member, process: ProcessSpec, signal?: AbortSignal) {
-    const request = {
-      type: 'assign',
-      service: member.service,
-      assignment: this.assignmentOf(member, process),
-    } as const;
+    const request = { type: 'assign', ...this.assigning(member, process) } as const;
     await this.client.request(request, signal, VET_MS + stoppingMs(process.stopTimeoutMs));
   }
 
+  async vet(member: Member, process: ProcessSpec, signal?: AbortSignal) {
+    await this.client.request({ type: 'vet', ...this.assigning(member, process) }, signal, VET_MS);
+  }
+
   adjust(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<boolean> {
-    const request = {
-      type: 'adjust',
-      service: member.service,
-      assignment: this.assignmentOf(member, process),
-    } as const;
-    return this.client.request(request, signal, 2 * VET_MS);
+    return this.client.request({ type: 'adjust', ...this.assigning(member, process) }, signal, 2 * VET_MS);
   }
 
   async stop({ service }: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void> {
@@ -194,9 +189,9 @@ export class ShellHost implements Host {
     return this.site.transport.close();
   }
 
-  private assignmentOf(member: Member, { env, generation, ...process }: ProcessSpec): Assignment {
+  private assigning(member: Member, { env, generation, ...process }: ProcessSpec) {
     const tag = tagsOf(`${member.id}-run`);
-    return {
+    const assignment: Assignment = {
       version: `${member.id} ${generation}`,
       ...process,
       env: { ...env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) + tag },
@@ -204,6 +199,7 @@ export class ShellHost implements Host {
       folder: foldersOf(this.site, member).work,
       log: this.logOf(member, 'run'),
     };
+    return { service: member.service, assignment };
   }
 
   private logOf(member: Member, name: LogName): string {

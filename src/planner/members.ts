@@ -17,7 +17,7 @@ import { groupSteps } from './groups.ts';
 import { inputsOf, type MemberInputs, type Scope } from './inputs.ts';
 import { isRestarting } from './margins.ts';
 import type { Fate } from './nodes.ts';
-import { agentOf, type PeerState } from './observed.ts';
+import { agentOf, type PeerState, type Seat } from './observed.ts';
 import { outputsOf } from './outputs.ts';
 import { dataFolder, type MemberRecord, memberKey, type Setup, usesAgent } from './records.ts';
 import { setOf } from './recovery.ts';
@@ -95,10 +95,9 @@ export class MemberPlanner {
     const members = service.nodes.map((node) => this.factsOf(service, node, fillIn));
     const view = this.situation.observed.sets.get(service.name)?.view;
     const seatOf = ({ record }: Pick<MemberFacts, 'record'>) => view?.seats.find(({ id }) => id === record?.seat?.id);
-    // The leader comes last, so that it has to hand over only once.
-    const leads = (member: Pick<MemberFacts, 'record'>) =>
-      Number(isLed(service) && view?.leader !== undefined && seatOf(member)?.id === view.leader);
-    if (isLed(service)) members.sort((a, b) => leads(a) - leads(b));
+    // Voters that are down come first, to make room for the others. The leader comes last, to hand over only once.
+    const rankOf = (seat?: Seat) => (seat?.isUp ? 1 + Number(isLed(service) && seat.id === view?.leader) : 0);
+    if (view) members.sort((a, b) => rankOf(seatOf(a)) - rankOf(seatOf(b)));
     const serves = (member: Pick<MemberFacts, 'record' | 'ailment'>) => {
       const hasJoined = member.record?.seat !== undefined && seatOf(member)?.isVoter !== false;
       return isServing(member) && (hasJoined || !isReplicaSet(service));
@@ -108,6 +107,7 @@ export class MemberPlanner {
     const weakened = gate.weakened(service.name);
     const isRecovering = setOf(this.situation, service.name)?.state === 'recovering';
     const turns = { serving: [weakened], ailing: [] as string[] };
+    const revivals: string[] = [];
     const steps = members.flatMap((member) => {
       const facts = { ...member, runsOnce: member === runner };
       const decision = decide(facts);
@@ -119,6 +119,8 @@ export class MemberPlanner {
       if (member.record?.seat && isRecovering) step.after.push(gate.quorum(service.name));
       // A voter that fails its own test still counts for the quorum, so even its repair takes its turn.
       const isVoting = seatOf(member)?.isUp && isRestarting(step);
+      if (isVoting) step.after.push(...revivals);
+      else if (decision.ailment && seatOf(member)?.isUp === false) revivals.push(step.id);
       // A change goes to one member at a time, first to those that are down, and then only while all the others serve.
       if (member.record?.phase === 'serving' && (!decision.ailment || isVoting) && decision.actions.includes('ready')) {
         const queue = serves(member) && !decision.ailment ? 'serving' : 'ailing';

@@ -84,7 +84,14 @@ export interface SetView {
   seats: Seat[];
   alarms: string[];
   /** For a set that agents fail over. `heir` is the node that is being handed the lead, and `detail` says why nobody leads. */
-  failover?: { epoch: number; policy: Policy; isPaused: boolean; heir?: string; detail?: string };
+  failover?: {
+    epoch: number;
+    policy: Policy;
+    isPaused: boolean;
+    heir?: string;
+    isPreparing?: boolean;
+    detail?: string;
+  };
 }
 
 /** It has a view or, if no voter answers, an error. */

@@ -31,6 +31,10 @@ export interface Sight {
   position: number;
   /** On a leader: the position of each follower that streams from it in this term, by id. */
   followers: Record<string, number>;
+  /** On a leader: it is running what the user's application does only there, which may yet end it. */
+  isPreparing?: boolean;
+  /** On a leader: what `lead` could not do, although it serves. It is then called again from time to time. */
+  alarm?: string;
   /** Why it does not stream, if the server says. */
   detail?: string;
 }

@@ -16,6 +16,7 @@ const RETRY_MS = { first: 25, longest: 2000 };
 /** How often a server is asked while something waits for it to come up, or to catch up. */
 const EAGER_LOOK_MS = 25;
 const EAGER_FOR_MS = 3000;
+const ALARM_RETRY_MS = 10_000;
 const DRAIN_MS = 10_000;
 const COMMAND_MS = 60_000;
 
@@ -36,7 +37,7 @@ export interface ReplicatorOptions {
 }
 
 /** A member, as its agent reports it. */
-export interface ReplicaState {
+export interface ReplicaState extends Pick<Sight, 'isPreparing' | 'alarm'> {
   charter?: Charter;
   /** `leader` and `follower` are in service. */
   role: 'leader' | 'follower' | 'closed';
@@ -109,6 +110,8 @@ export class Replicator {
       isWhole: isWhole(mind),
       hearsLeader: senses.hearsLeader,
       position: sight?.position,
+      isPreparing: sight?.isPreparing,
+      alarm: sight?.alarm,
       followers: senses.followers,
       detail: this.fault ?? doing ?? sight?.detail ?? this.link.fault,
     };
@@ -140,10 +143,12 @@ export class Replicator {
 
   /** Runs between two moves. The server is then told again what it is to be. */
   between<T>(work: () => Promise<T>): Promise<T> {
-    return this.inTurn(work).finally(() => {
-      if (this.posture && 'key' in this.posture.value) this.posture.value.key = '';
-      this.stir();
-    });
+    return this.inTurn(work).finally(() => this.repeatOrder());
+  }
+
+  private repeatOrder(): void {
+    if (this.posture && 'key' in this.posture.value) this.posture.value.key = '';
+    this.stir();
   }
 
   private inTurn<T>(work: () => Promise<T>): Promise<T> {
@@ -311,6 +316,7 @@ export class Replicator {
         run && (await bounded((limit) => primitives.look(limit), timeoutMs, 'a server', signal).catch(() => undefined));
       if (posture === this.posture) this.sight = run && value ? { run, value } : undefined;
       if (value) this.hearing.see(value);
+      if (this.currentSight()?.alarm && clock.now() - this.stirredMs > ALARM_RETRY_MS) this.repeatOrder();
       this.notice();
       const isWaited = this.state.role === 'closed' || (this.memory.charter?.quorums.length ?? 0) > 1;
       const isEager = isWaited && clock.now() - this.stirredMs < EAGER_FOR_MS;

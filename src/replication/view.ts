@@ -41,13 +41,10 @@ export function seeSet(charter: Charter, all: States): SetView {
       detail: all.get(id)?.detail,
     };
   });
+  const alarms = leaders?.alarm ? [leaders.alarm] : [];
   const detail = hasLeader ? undefined : whyNobodyLeads(charter, states);
-  return {
-    leader: hasLeader ? leader : undefined,
-    seats,
-    alarms: [],
-    failover: { epoch, policy, isPaused, heir, detail },
-  };
+  const failover = { epoch, policy, isPaused, heir, isPreparing: leaders?.isPreparing, detail };
+  return { leader: hasLeader ? leader : undefined, seats, alarms, failover };
 }
 
 function whyNobodyLeads(charter: Charter, states: States): string {
@@ -56,7 +53,9 @@ function whyNobodyLeads(charter: Charter, states: States): string {
   const last = `its last leader, ${named([leader])},`;
   if (!isTrusted(charter))
     return `its record was put back after a recovery, and these have yet to confirm it: ${named(unconfirmed)}`;
-  if (!failsOver(charter)) return `${last} is down, and failover is ${charter.isPaused ? 'paused' : 'off'}`;
+  if (charter.isPaused)
+    return `${last} cannot go on, and failover is paused. "muster failover resume" lets another lead`;
+  if (!failsOver(charter)) return `${last} is down, and failover is off`;
   const lacking = members.flatMap(({ id }) =>
     states.get(id)?.isWhole && states.get(id)?.position !== undefined ? [] : id,
   );

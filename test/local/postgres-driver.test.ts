@@ -132,14 +132,18 @@ test('users get into their own databases only, and one that leaves the plan lose
 });
 
 test('retune reloads what it can, and changes nothing if a restart is needed', async () => {
-  const { 0: a } = await startReplicas(postgres, 1, { options: { settings: { shared_buffers: '16MB' } } });
+  const fixed = { shared_buffers: '16MB', max_connections: '50' };
+  const { 0: a } = await startReplicas(postgres, 1, { options: { settings: fixed } });
+  expect(await firstValue(a, 'show max_connections')).toBe('50');
   const pid = pidOf(a);
   const text = "it's a \\ #text\nport = 1";
-  const settings = { shared_buffers: '16MB', work_mem: '7MB', 'shop.motto': text };
+  const settings = { ...fixed, work_mem: '7MB', 'shop.motto': text };
   expect(await a.retune({ settings }, signal)).toBe(true);
   expect([await firstValue(a, 'show work_mem'), await firstValue(a, 'show shop.motto')]).toEqual(['7MB', text]);
   expect(await a.retune({ settings: { shared_buffers: '32MB', work_mem: '9MB' } }, signal)).toBe(false);
   expect(await a.retune({ settings: { work_mem: '9MB' } }, signal)).toBe(false);
+  const absent = { ...settings, session_preload_libraries: 'absent' };
+  await expect(a.retune({ settings: absent }, signal)).rejects.toThrow(/takes no connection .* "absent"/);
   await ask(a, 'select pg_reload_conf()');
   expect([await firstValue(a, 'show work_mem'), pidOf(a)]).toEqual(['7MB', pid]);
   await expect(ask(a, "alter system set synchronous_standby_names = ''")).rejects.toThrow('postgresql.auto.conf');

@@ -29,6 +29,7 @@ test.each(DRIVERS)('bad input leaves a running %s set and its data as they are',
   await expectRefused('abc', { failover_priority: ['b', 'x'] }, /muster.yaml:\d+:\d+: "db" has no member on "x"/);
   await expectRefused('abc', { bin_dir: set.notes }, /there is no program "[a-z-]+".* in \S+notes of [abc]/);
   await expectRefused('abc', { settings: REJECTED[driver][0] }, REJECTED[driver][1]);
+  await set.ok('status');
   await set.move('abc');
   expect([await set.pids(), await set.quorum()]).toEqual(before);
 

@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest';
-import { DRIVERS, localSet } from '../support/sets.ts';
+import { DRIVERS, localSet, PATIENTLY } from '../support/sets.ts';
+import { openSession } from '../support/stores/postgres.ts';
+import { tarantool } from '../support/stores/tarantool.ts';
 
 /** For each driver: a setting that a running server takes up, and one that needs a restart. */
 const SETTINGS = {
@@ -74,6 +76,37 @@ test('a rolling change stops at the first member that stays unhealthy, and rever
   expect(await set.pids()).toMatchObject({ a: before.a, c: before.c });
 });
 
+test('an application that fails only on a leader leaves the old leader as it is', async () => {
+  const set = localSet('tarantool');
+  await set.move('abc');
+  set.write({ 'next.lua': `${tarantool.files['app.lua']}\nbox.once('next', function() error('a bad migration') end)` });
+  set.plan('abc', { app: 'next.lua' });
+  const { a } = await set.pids();
+  expect(await set.exits(1, 'apply', '--yes')).toMatch(/does not keep it|has no leader/);
+  await expect.poll(set.leader, PATIENTLY).toBe('a');
+  expect([(await set.pids()).a, await set.ok('logs', 'db')]).toEqual([a, expect.stringContaining('a bad migration')]);
+  await set.move('abc');
+  await set.expectWhole('abc');
+});
+
+test('a primary that cannot bring its users up to date serves all the same, and raises an alarm', async () => {
+  const set = localSet('postgres');
+  const users = { shop: { databases: ['shop'] } };
+  await set.move('ab', { users: {} });
+  const { query, close } = await openSession((await set.endpoints()).a);
+  await query('create database shop allow_connections false').finally(close);
+  set.plan('ab', { users: { ...users, report: users.shop } });
+  expect(await set.exits(1, 'apply', '--yes')).toContain('"shop" is not currently accepting connections');
+  await set.ok('switchover', 'db');
+  expect(await set.quorum()).toMatchObject({
+    leader: 'b',
+    detail: expect.stringContaining('users are not as planned'),
+  });
+  await set.move('ab', { users });
+  await set.expectWhole('ab');
+  expect(await set.ok('outputs', 'db', 'users.shop.url', '--show-secrets')).toMatch(/^postgresql:\/\/shop:/);
+});
+
 test('no write is lost when apply is killed at each step, and run again', async () => {
   const set = localSet('valkey');
   async function stumbleTo(nodes, own) {
@@ -91,6 +124,14 @@ test('no write is lost when apply is killed at each step, and run again', async 
   await set.startWriter({ needed: 0 });
   expect(await stumbleTo('bcd')).toContain('step_started switch');
   await stumbleTo('bcd', { settings: { databases: 4 } });
+
+  // A member that is down is mended before the one whose change was cut short.
+  await set.ok('switchover', 'db', '--to', 'b');
+  set.plan('bcd');
+  expect(await set.killAt(({ message }) => message === 'reload', 'apply')).toBe(true);
+  await set.takeDown('d');
+  await set.apply();
+  await set.expectWhole('bcd');
 }, 240_000);
 
 test('a set with a dead member takes a replacement, and one with a wiped machine is repaired', async () => {

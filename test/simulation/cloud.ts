@@ -172,6 +172,7 @@ export class Cloud {
           for (const { path, content } of files) member.files.set(path, content.toString());
         }),
       run: ({ service }, program) => act(() => this.run(members.get(service), program)),
+      vet: async () => void agent(),
       adjust: ({ id, service }, spec) =>
         act(() => agent() && members.get(service).keeper.adjust(assignmentOf(id, spec))),
       start: ({ id, service }, spec) =>

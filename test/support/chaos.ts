@@ -122,9 +122,10 @@ async function playRounds(set, lab, driver, { rounds, seed }) {
         await expect.poll(set.quorum, PATIENTLY).toMatchObject({ healthy: true, leader, epoch });
       },
     });
-    const { by: successor, ms: resumedMs } = await nextWrite();
-    const round = { fault, leader, successor, copied, beganMs, resumedMs };
+    const { ms: resumedMs } = await nextWrite();
     await expect.poll(async () => (await set.json('status')).healthy, PATIENTLY).toBe(true);
+    const successor = await set.leader();
+    const round = { fault, leader, successor, copied, beganMs, resumedMs };
     for (const write of set.acknowledged()) if (MAY_BE_LOST[driver](write, round)) excused.add(write.key);
     await set.expectWhole(HOSTS, ({ key }) => !excused.has(key));
     console.log(`${driver}, seed ${seed}, round ${number}: ${fault}, ${leader} -> ${successor}`);

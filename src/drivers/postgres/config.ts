@@ -30,6 +30,11 @@ const FLOORS = {
   max_wal_senders: 'max_wal_senders setting',
 };
 
+const givenIn = ({ settings = {} }: Options) =>
+  Object.entries(settings).map(([name, value]) => [name.toLowerCase(), value] as const);
+
+export const floorsIn = (options: Options) => givenIn(options).filter(([name]) => name in FLOORS);
+
 const quoted = (value: string) => `'${value.replace(/['\\]/g, '\\$&').replace(/\n/g, '\\n').replace(/\r/g, '\\r')}'`;
 
 export const configText = (settings: Settings): string =>
@@ -38,8 +43,7 @@ export const configText = (settings: Settings): string =>
     .join('');
 
 export function settingsText({ self, port, options }: ReplicaContext<Options>, control: Control): string {
-  const given = Object.entries(options.settings ?? {}).map(([name, value]) => [name.toLowerCase(), value]);
-  const settings: Settings = { ...DEFAULTS, ...Object.fromEntries(given) };
+  const settings: Settings = { ...DEFAULTS, ...Object.fromEntries(givenIn(options)) };
   for (const [name, label] of Object.entries(FLOORS)) {
     const floor = Number(control[label]);
     if (floor > Number(settings[name])) settings[name] = floor;

@@ -5,7 +5,7 @@ import { readdirSync } from 'node:fs';
 import { copyFile, mkdir, readFile, rm } from 'node:fs/promises';
 import { MusterError } from '../../base/errors.ts';
 import { asidePath } from '../files.ts';
-import { conninfo } from './config.ts';
+import { conninfo, floorsIn } from './config.ts';
 import { type Home, INSIDE } from './home.ts';
 import type { Programs } from './installation.ts';
 import { ADMIN, REPLICATOR } from './keys.ts';
@@ -47,7 +47,13 @@ export async function create(member: Member, signal: AbortSignal): Promise<void>
   const { home } = member;
   if (home.has('data') && !home.has(UNSETTLED)) return;
   const programs = await member.programs();
-  await replaceData(home, (draft) => home.run(initdb(programs, draft), { signal }));
+  await replaceData(home, async (draft) => {
+    await home.run(initdb(programs, draft), { signal });
+    // Only a start as a primary lowers what the control file demands, and every later start is as a standby.
+    const floors = floorsIn(member.context.options).map(([name, value]) => `--${name}=${value}`);
+    if (floors.length > 0)
+      await home.run([programs.postgres, '--single', '-D', `${INSIDE}/${draft}`, ...floors, 'postgres'], { signal });
+  });
 }
 
 /** The server is down. */

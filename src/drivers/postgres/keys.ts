@@ -4,6 +4,8 @@ import { described, filled, keys, listOf, mapOf, name, optional, text } from '..
 
 export const ADMIN = 'postgres';
 export const REPLICATOR = 'muster_replication';
+/** PostgreSQL's own default. Eight followers and a copy, which takes two, fit in it. */
+const FEWEST_SENDERS = 10;
 
 const user = keys({
   databases: described(listOf(name), 'The databases that it may use. The first user to name one owns it.'),
@@ -46,8 +48,11 @@ function settingFault(setting: string, value: string): string | undefined {
   if (!/^[a-z_]\w*(\.[a-z_]\w*)?$/i.test(setting)) return `"${setting}" must be a setting's name, such as work_mem`;
   const refusal = REFUSED_SETTINGS.find(([pattern]) => pattern.test(setting.toLowerCase()))?.[1];
   if (refusal) return `"${setting}" cannot be set: ${refusal}`;
-  const stopsReplication = /^(wal_level=minimal|max_(wal_senders|replication_slots)=0)$/i.test(`${setting}=${value}`);
-  return stopsReplication ? `"${setting}" cannot be ${value}: nothing could replicate` : undefined;
+  if (/^max_(wal_senders|replication_slots)$/i.test(setting) && Number(value) < FEWEST_SENDERS)
+    return `"${setting}" must be at least ${FEWEST_SENDERS}, for the members and their copies`;
+  return /^wal_level=minimal$/i.test(`${setting}=${value}`)
+    ? `"${setting}" cannot be ${value}: nothing could replicate`
+    : undefined;
 }
 
 function isNetwork(network: string): boolean {

@@ -1,3 +1,4 @@
+import { messageOf } from '../../base/errors.ts';
 import type { Term } from '../../replication/primitives.ts';
 import { writeAccess } from './config.ts';
 import { detach } from './detach.ts';
@@ -50,6 +51,10 @@ export async function lead(member: Member, term: Term, signal: AbortSignal): Pro
   signal.throwIfAborted();
   writeRole(home, { kind: 'leading', quorum, enforced: quorum });
 
-  await updateUsers(member, signal);
+  // What the users have made of a database must not keep the set from having a leader.
+  member.alarm = await updateUsers(member, signal).then(
+    () => undefined,
+    (error) => `its users are not as planned: ${messageOf(error)}`,
+  );
   return session.value(bytes('pg_current_wal_flush_lsn()'), signal);
 }

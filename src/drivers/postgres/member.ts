@@ -26,6 +26,8 @@ const START_POLL_MS = 10;
 /** One member's server: starting it, stopping it, and having it read its configuration. */
 export class Member {
   context: ReplicaContext<Options>;
+  /** Why its users are not as planned. */
+  alarm: string | undefined;
   private made: { home: Home; session: Session } | undefined;
   private isHeld = false;
   private firstRole: Following | undefined;

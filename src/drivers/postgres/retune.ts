@@ -1,4 +1,5 @@
 import { statSync } from 'node:fs';
+import { MusterError, messageOf } from '../../base/errors.ts';
 import { settingsText, writeAccess } from './config.ts';
 import { readControl } from './control.ts';
 import { accountOf } from './home.ts';
@@ -6,6 +7,7 @@ import { findPrograms } from './installation.ts';
 import type { Options } from './keys.ts';
 import type { Member } from './member.ts';
 import { titleOf } from './processes.ts';
+import { localSession } from './session.ts';
 import { updateUsers } from './users.ts';
 
 export async function retune(member: Member, options: Options, signal: AbortSignal): Promise<boolean> {
@@ -28,9 +30,19 @@ export async function retune(member: Member, options: Options, signal: AbortSign
   }
   if (!isReloadable) return false;
 
-  member.context = context;
   writeAccess(home, context);
   await member.reload(signal);
+  // Some settings are tried only when a session begins.
+  await localSession(home, context.port)
+    .during((fresh) => fresh.value('true', signal))
+    .catch(async (error) => {
+      home.write('postgresql.conf', before);
+      writeAccess(home, member.context);
+      await member.reload(signal);
+      const message = `PostgreSQL on ${context.self.node} takes no connection with these settings: ${messageOf(error)}`;
+      throw new MusterError('invalid', message);
+    });
+  member.context = context;
   if (!(await session.value('pg_is_in_recovery()', signal))) await updateUsers(member, signal);
   return true;
 }

@@ -35,7 +35,11 @@ export class Lookout {
     const role = readRole(home);
     const seen = await this.session.row<Sight>(SIGHT, signal, [role.kind === 'following' ? role.slot : '']);
     const followers = Object.entries(seen.followers).map(([slot, position]) => [memberOf(slot), position]);
-    const sight = { ...seen, followers: Object.fromEntries(followers) };
+    const sight = {
+      ...seen,
+      followers: Object.fromEntries(followers),
+      alarm: seen.isLeading ? this.member.alarm : undefined,
+    };
     if (role.kind === 'following' && !seen.isStreaming) return { ...sight, ...this.inquire(role) };
     this.inquiry = undefined;
     return sight;

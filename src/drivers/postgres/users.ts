@@ -42,12 +42,15 @@ function roleStatements(known: KnownRole[], { context }: Member): string[] {
   ];
 }
 
-/** Each of them may use the tables that are in `public`, and whatever another of them makes later. */
-function sharingStatements(users: string[]): string[] {
+const SHARED_SCHEMAS = `select nspname as name from pg_namespace
+  where nspname = 'public' or (shobj_description(nspowner, 'pg_authid') = '${MANAGED}' and nspname !~ '^pg_')`;
+
+/** Each of them may use the tables that are in these schemas, and whatever another of them makes later. */
+function sharingStatements(users: string[], schemas: string[]): string[] {
   const all = users.map(id).join(', ');
+  const kinds = ['schema', 'all tables in schema', 'all sequences in schema'];
   return [
-    `grant all on schema public to ${all}`,
-    ...['tables', 'sequences'].map((kind) => `grant all on all ${kind} in schema public to ${all}`),
+    ...schemas.flatMap((schema) => kinds.map((kind) => `grant all on ${kind} ${id(schema)} to ${all}`)),
     ...['tables', 'sequences', 'schemas'].map(
       (kind) => `alter default privileges for role ${all} grant all on ${kind} to ${all}`,
     ),
@@ -63,8 +66,10 @@ async function provide(member: Member, database: string, users: string[], signal
   const grant = `grant all on database ${name} to ${users.map(id).join(', ')}`;
   await session.query(`alter database ${name} owner to ${owner}; ${grant}`, signal);
   if (users.length === 1) return;
-  const sharing = sharingStatements(users).join('; ');
-  await localSession(home, context.port, database).during((inside) => inside.query(sharing, signal));
+  await localSession(home, context.port, database).during(async (inside) => {
+    const schemas = (await inside.query<{ name: string }>(SHARED_SCHEMAS, signal)).map((schema) => schema.name);
+    await inside.query(sharingStatements(users, schemas).join('; '), signal);
+  });
 }
 
 const END_FORBIDDEN = `select pg_terminate_backend(pid) from pg_stat_activity

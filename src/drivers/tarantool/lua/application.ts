@@ -11,8 +11,7 @@ end
 -- Tarantool's own would wait for ever on a follower, run again once that is promoted, and run on every member
 -- under all_rw. It also writes its key first, so others would go on with half a schema.
 local running = {}
-function box.once(key, work, ...)
-  if type(key) ~= 'string' or type(work) ~= 'function' then error('Usage: box.once(key, func, ...)', 2) end
+local function once(key, work, ...)
   local row = {'once' .. key}
   while not box.space._schema:get(row) do
     if muster.is_leading() and not box.info.ro and not running[key] then
@@ -25,6 +24,15 @@ function box.once(key, work, ...)
     end
     fiber.sleep(0.01)
   end
+end
+
+function box.once(key, work, ...)
+  if type(key) ~= 'string' or type(work) ~= 'function' then error('Usage: box.once(key, func, ...)', 2) end
+  muster.unfinished = muster.unfinished + 1
+  local ok, result = pcall(once, key, work, ...)
+  muster.unfinished = muster.unfinished - 1
+  if not ok then error(result, 0) end
+  return result
 end
 
 getmetatable(box.cfg).__call = function(_, settings)

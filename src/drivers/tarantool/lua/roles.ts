@@ -60,6 +60,9 @@ local function pull_as_leader()
   links.pull(order.self, peers)
 end
 
+local alarm
+muster.unfinished = 0
+
 local function lead(given)
   set_owing(given.is_shared)
   if not is_leader() then configure{replication = {}} end
@@ -67,7 +70,8 @@ local function lead(given)
   configure{read_only = false}
   -- The gate opens only once the passwords of earlier epochs are void.
   accounts.keep_peers(given)
-  accounts.keep_users(given.accounts)
+  local is_kept, fault = pcall(accounts.keep_users, given.accounts)
+  alarm = not is_kept and 'its users are not as planned: ' .. tostring(fault) or nil
   order, is_drained = given, false
   gate.admit(order.others)
   for _, peer in ipairs(order.is_shared and order.others or {}) do collecting[peer.id] = true end
@@ -155,6 +159,7 @@ function muster.look()
   local followers = setmetatable({}, {__serialize = 'map'})
   local sight = {isLeading = muster.is_leading(), isStreaming = false, position = links.position(), followers = followers}
   if is_leader() then
+    sight.isPreparing, sight.alarm = muster.unfinished > 0, alarm
     for _, peer in ipairs(order.others) do
       local clock = links.acknowledged(peer)
       followers[peer.id] = clock and links.position(clock)
