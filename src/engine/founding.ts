@@ -27,7 +27,9 @@ export async function found(context: StepContext, work: WorkOf<'found'>): Promis
   await journal.commit(journal.set('sets', name, { ...set, state: source ? 'recovering' : 'founding', source }));
   if (source) {
     await stores.close();
-    await Promise.all(replicasOf(ledger, name).map((other) => other.id !== id && halt(context, other)));
+    // An etcd's next order ends its halt. Any other stays halted, so one that has yet to join is left alone.
+    const others = replicasOf(ledger, name).filter((other) => other.id !== id && (other.seat || !policy));
+    await Promise.all(others.map((other) => halt(context, other)));
   }
   await (policy ? establish(member, policy) : startEtcd(member, work, `${id}-${set.generation}`));
   let seat: Seat | undefined;

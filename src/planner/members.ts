@@ -99,8 +99,9 @@ export class MemberPlanner {
     const rankOf = (seat?: Seat) => (seat?.isUp ? 1 + Number(isLed(service) && seat.id === view?.leader) : 0);
     if (view) members.sort((a, b) => rankOf(seatOf(a)) - rankOf(seatOf(b)));
     const serves = (member: Pick<MemberFacts, 'record' | 'ailment'>) => {
-      const hasJoined = member.record?.seat !== undefined && seatOf(member)?.isVoter !== false;
-      return isServing(member) && (hasJoined || !isReplicaSet(service));
+      const { isVoter = true, isUp = true } = seatOf(member) ?? {};
+      const hasPart = member.record?.seat !== undefined && isVoter && isUp;
+      return isServing(member) && (hasPart || !isReplicaSet(service));
     };
     // A member that is out of service anyway runs it, if there is one: it could not start before that.
     const runner = isOncePending ? (members.find((member) => !serves(member)) ?? members[0]) : undefined;
@@ -120,7 +121,7 @@ export class MemberPlanner {
       // A voter that fails its own test still counts for the quorum, so even its repair takes its turn.
       const isVoting = seatOf(member)?.isUp && isRestarting(step);
       if (isVoting) step.after.push(...revivals);
-      else if (decision.ailment && seatOf(member)?.isUp === false) revivals.push(step.id);
+      else if (seatOf(member)?.isUp === false) revivals.push(step.id);
       // A change goes to one member at a time, first to those that are down, and then only while all the others serve.
       if (member.record?.phase === 'serving' && (!decision.ailment || isVoting) && decision.actions.includes('ready')) {
         const queue = serves(member) && !decision.ailment ? 'serving' : 'ailing';

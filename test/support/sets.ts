@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
+import { identify, isAlive } from '../../src/base/processes.ts';
 import { run } from './lab/command.ts';
 import { poolOf } from './on-hosts.ts';
 import { project } from './project.ts';
@@ -84,7 +85,7 @@ function withSet(shop, driver, poolFor, enter = []) {
       await expect.poll(() => set.answering('/primary', { endpoints })).toEqual([leader]);
       const promised = set.acknowledged().filter(isPromised);
       const missingOn = async (node) => {
-        const stored = await set.keysOn(node, endpoints);
+        const stored = promised.length > 0 && (await set.keysOn(node, endpoints));
         return promised.filter(({ key }) => !stored.has(key));
       };
       expect(await missingOn(leader)).toEqual([]);
@@ -110,7 +111,9 @@ export function localSet(driver) {
       const agents = status.nodes.filter(({ name }) => nodes.includes(name)).map(({ agent }) => agent.pid);
       const { members } = status.services.find(({ name }) => name === 'db');
       const servers = members.filter(({ node }) => nodes.includes(node)).map(({ pid }) => pid);
-      for (const pid of [...agents, ...servers]) if (pid) process.kill(pid, 'SIGKILL');
+      const doomed = [...agents, ...servers].filter(Boolean).map(identify);
+      for (const { pid } of doomed) process.kill(pid, 'SIGKILL');
+      await expect.poll(() => doomed.filter(isAlive)).toEqual([]);
     },
     /** Starts one node's agent, as a reboot would. */
     bringBack: (node) => void set.spawn('sh', join(set.state, 'shop/nodes', node, 'agent/start')),

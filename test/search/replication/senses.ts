@@ -15,8 +15,8 @@ function truthOf({ self, memory: { charter } }, seen, { live, whole }) {
     leadersTrouble: undefined,
     hearsLeader,
     isPromised: false,
-    // Stragglers have had their time, and a favourite has not.
-    electionMs: charter?.policy.timeoutMs,
+    // Stragglers have had their time, and a favourite has not, unless it is a leader that is gone for good.
+    electionMs: hearsLeader ? charter?.policy.timeoutMs : Number.POSITIVE_INFINITY,
     isStalled: false,
     isIsolated: false,
     isStranded: false,

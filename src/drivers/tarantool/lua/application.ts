@@ -48,6 +48,8 @@ if start.app then
     fiber.name('application')
     local ok, failure = pcall(dofile, start.app)
     if ok then return end
+    -- The server still answers while it exits, and must not pass for one that has settled in.
+    muster.unfinished = muster.unfinished + 1
     io.stderr:write('the application failed: ', tostring(failure), '\\n')
     os.exit(1)
   end)
