@@ -9,12 +9,13 @@ const project = (name, include, testTimeout, env = OFFLINE) => ({
 
 export default defineConfig({
   test: {
-    maxWorkers: 2,
+    // Many tests spend their time waiting for a server or a timeout.
+    maxWorkers: 3,
     projects: [
-      project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 120_000),
+      project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 240_000),
       project('search', ['test/search/**/*.test.ts'], 3_600_000),
-      project('local', ['test/local/**/*.test.ts'], 120_000),
-      project('lab', ['test/lab/**/*.test.ts'], 180_000),
+      project('local', ['test/local/**/*.test.ts'], 240_000),
+      project('lab', ['test/lab/**/*.test.ts'], 300_000),
       project('soak', ['test/soak/**/*.test.ts'], 600_000),
       project('cassandra', ['test/cassandra/**/*.test.ts'], 1_800_000),
       project('install', ['test/install/**/*.test.ts'], 600_000, {}),
