@@ -164,6 +164,7 @@ export class AgentReplica implements Driver {
 
   async obey(order: Order): Promise<void> {
     const { member, context } = this;
+    if (order.kind === 'prepare') await this.primitives.prepareDrain?.(this.stopping.signal);
     if (order.kind === 'retire') member.isRetiring = true;
     if (order.kind === 'halt') {
       this.isHalted = true;

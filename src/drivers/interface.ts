@@ -52,9 +52,9 @@ type DriverHooks = {
 /** What the server of a replica set's member is to be. An order with the token of the last one changes nothing. */
 export type Order =
   | { kind: 'halt' }
-  /** For a set that agents fail over: to found it, and to take part in no further election. */
+  /** For a set that agents fail over: to found it, to get ready for a handover, and to take part in no further election. */
   | { kind: 'establish'; epoch: number; policy: Policy }
-  | { kind: 'retire' }
+  | { kind: 'prepare' | 'retire' }
   | { kind: 'join'; token: string; peers: Pick<Seat, 'name' | 'url'>[] }
   /** Alone, for long enough to take in its own log. Nobody may join it until it has been rebuilt. */
   | { kind: 'revive'; token: string }

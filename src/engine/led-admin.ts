@@ -1,4 +1,4 @@
-import { Unreachable } from '../base/errors.ts';
+import { isTransient, Unreachable } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import type { SetAdmin } from '../drivers/interface.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
@@ -36,16 +36,15 @@ export class LedAdmin implements SetAdmin {
 
   /** Without the store, the latest copy that an agent has will do. */
   async view(isOutOfReach: (node: string) => boolean = () => false): Promise<SetView> {
-    const { ledger, fleet, signal } = this.reach;
-    const ask = async ({ id, node }: MemberRecord) => {
-      const record = ledger.nodes.get(node);
-      const host = record?.hasAgent && !isOutOfReach(node) ? await fleet.connect(record) : undefined;
+    const { ledger, signal } = this.reach;
+    const ask = async (member: MemberRecord) => {
+      const host = isOutOfReach(member.node) ? undefined : await this.hostOf(member);
       const state = (await host?.agent(signal))?.replicas.get(this.service);
-      return state ? [[id, state] as const] : [];
+      return state ? [[member.id, state] as const] : [];
     };
-    const bounded = <T>(work: Promise<T>, what: string) => within(work, LOOK_MS, what, signal);
-    const asked = replicasOf(ledger, this.service).map((member) => bounded(ask(member), member.node).catch(() => []));
-    const stored = await bounded(this.read(), 'the cluster store').catch((error: Error) => ({
+    const inTime = <T>(work: Promise<T>, what: string) => within(work, LOOK_MS, what, signal);
+    const asked = replicasOf(ledger, this.service).map((member) => inTime(ask(member), member.node).catch(() => []));
+    const stored = await inTime(this.read(), 'the cluster store').catch((error: Error) => ({
       charter: undefined,
       error,
     }));
@@ -72,6 +71,8 @@ export class LedAdmin implements SetAdmin {
   }
 
   async transfer({ leader }: SetView, to: Seat): Promise<void> {
+    const member = replicasOf(this.reach.ledger, this.service).find(({ id }) => id === leader);
+    if (member) await this.prepare(member);
     await this.edit((charter) => {
       if (charter.leader !== leader || charter.election || charter.handover) return charter;
       return revised(charter, { handover: to.id });
@@ -108,4 +109,18 @@ export class LedAdmin implements SetAdmin {
   }
 
   close(): void {}
+
+  /** A drain has only seconds, and a busy server may have minutes of writing to do first. The drain finds any fault. */
+  private async prepare(leader: MemberRecord): Promise<void> {
+    const { signal } = this.reach;
+    const host = await this.hostOf(leader);
+    await host?.order(leader, { kind: 'prepare' }, leader.setup.timeoutMs, signal).catch((error) => {
+      if (isTransient(error) || signal.aborted) throw error;
+    });
+  }
+
+  private async hostOf({ node }: MemberRecord) {
+    const record = this.reach.ledger.nodes.get(node);
+    return record?.hasAgent ? this.reach.fleet.connect(record) : undefined;
+  }
 }

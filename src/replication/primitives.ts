@@ -75,6 +75,8 @@ export interface Primitives<Options = unknown> {
    * It must not wait for a follower, as there may be none.
    */
   lead(term: Term, signal: AbortSignal): Promise<number>;
+  /** Does what would make a `drain` long, while writes go on. It may overlap other calls. */
+  prepareDrain?(signal: AbortSignal): Promise<void>;
   /** Has a leader take no more writes, and returns once `detach` would give the same position here and on the heir. */
   drain(heir: Replica, signal: AbortSignal): Promise<void>;
   /** Has it replicate from the term's leader, which may not be ready yet. A member that does so already is not disturbed. */

@@ -10,7 +10,7 @@ import { Member } from './member.ts';
 import { realign } from './realign.ts';
 import { retune } from './retune.ts';
 import { type Following, writeRole } from './role.ts';
-import { remoteSession } from './session.ts';
+import { localSession, remoteSession } from './session.ts';
 import { Lookout } from './sight.ts';
 import { keepSlots, slotName } from './slots.ts';
 import { vet } from './vet.ts';
@@ -53,6 +53,11 @@ export class PostgresDriver implements Primitives<Options> {
 
   lead(term: Term, signal: AbortSignal): Promise<number> {
     return lead(this.member, term, signal);
+  }
+
+  async prepareDrain(signal: AbortSignal): Promise<void> {
+    const { home, context } = this.member;
+    await localSession(home, context.port).during((session) => session.query('checkpoint', signal));
   }
 
   drain(heir: Replica, signal: AbortSignal): Promise<void> {
