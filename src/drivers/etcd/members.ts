@@ -50,7 +50,13 @@ export class Members {
 
   async view(): Promise<SetView> {
     const outcomes = await Promise.allSettled(this.context.addresses().map((address) => this.ask(this.at(address))));
-    const answers = outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? outcome.value : []));
+    const firsts = outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? outcome.value : []));
+    // One that answered just before an election ended would pass for cut off, beside one that answered just after.
+    const wasEarly = ({ isCurrent, status }: Answer) =>
+      !isCurrent && !status.isLearner && status.leader === 0n && firsts.some((other) => other.isCurrent);
+    const answers = await Promise.all(
+      firsts.map((first) => (wasEarly(first) ? this.ask(first.client).catch(() => first) : first)),
+    );
     const rank = ({ isCurrent, status }: Answer) => [Number(isCurrent), Number(status.raftIndex)] as const;
     const [best] = answers
       .filter(({ status }) => !status.isLearner)
