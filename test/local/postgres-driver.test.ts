@@ -230,7 +230,7 @@ test('the URLs name every member', () => {
   const passwords = { admin: 'a', replication: 'r', users: { shop: 's/' } };
   expect(replication.outputs({ port: 5432, options, addresses: ['10.0.0.1', 'fd00::2'], passwords })).toMatchObject({
     admin_url:
-      'postgresql://postgres:a@10.0.0.1:5432,[fd00::2]:5432/postgres?target_session_attrs=read-write&sslmode=require',
+      'postgresql://postgres:a@10.0.0.1:5432,[fd00::2]:5432/postgres?target_session_attrs=read-write&connect_timeout=2&sslmode=require',
     users: { shop: { url: expect.stringMatching(/^postgresql:\/\/shop:s%2F@.*\/orders\?/), password: 's/' } },
   });
 });

@@ -6,10 +6,11 @@ const DEFAULT_PORT = 5432;
 
 const outputs: Replication<Options>['outputs'] = ({ port, options, addresses, passwords }) => {
   const hosts = addresses.map((address) => endpoint(address, port)).join(',');
-  const tls = options.tls === 'required' ? '&sslmode=require' : '';
+  // Without a timeout, libpq waits minutes for a member whose host has gone, before it tries the next.
+  const rest = `&connect_timeout=2${options.tls === 'required' ? '&sslmode=require' : ''}`;
   const loginOf = (user: string, password: string, database: string) => {
     const base = `postgresql://${user}:${encodeURIComponent(password)}@${hosts}/${database}?target_session_attrs=`;
-    return { url: `${base}read-write${tls}`, replica_url: `${base}prefer-standby${tls}`, password };
+    return { url: `${base}read-write${rest}`, replica_url: `${base}prefer-standby${rest}`, password };
   };
   const admin = loginOf(ADMIN, passwords.admin, 'postgres');
   const users = Object.entries(options.users ?? {}).map(([name, { databases }]) => [
