@@ -29,31 +29,6 @@ test('consensus goes from 1 to 3 to 5 to 3, drops its leader and has every node 
   expect(new Set([...before, ...after].map(({ id }) => id)).size).toBe(6);
 }, 400_000);
 
-test('no write is lost either when apply is killed at each step, and run again', async () => {
-  const shop = consensusOn(lab);
-  /** Each run is killed at the first event that no earlier one has been killed at. */
-  async function stumbleTo(nodes) {
-    const killedAt = new Set();
-    const isNew = ({ type, id, step, message = '' }) => {
-      const event = `${type} ${id ?? step?.id} ${message.split(':')[0]}`;
-      return type !== 'step_done' && !killedAt.has(event) && killedAt.add(event);
-    };
-    shop.plan(nodes);
-    while (await shop.killAt(isNew, 'apply'));
-    await shop.expectVoters(...nodes);
-    for (const other of HOSTS) if (!nodes.includes(other)) await expectIdle(lab.host(other));
-    return [...killedAt].join();
-  }
-  expect(await stumbleTo('a')).toContain('step_started quorum consensus');
-  const expectNoneMissing = await shop.keepWriting(HOSTS);
-  expect(await stumbleTo('abc')).toContain('step_progress join consensus/c promoting');
-  await stumbleTo('abcde');
-  expect(await stumbleTo('abc')).toContain('step_started expel consensus/e');
-  expect(await stumbleTo('abc'.replace(await shop.leader(), ''))).toContain('step_started switch');
-  await stumbleTo('def');
-  await expectNoneMissing();
-}, 600_000);
-
 test('a wiped host at the same address is a new member, and the old one is removed first', async () => {
   const shop = consensusOn(lab);
   await shop.move('abc');

@@ -110,15 +110,10 @@ test('a primary that cannot bring its users up to date serves all the same, and 
 test('no write is lost when apply is killed at each step, and run again', async () => {
   const set = localSet('valkey');
   async function stumbleTo(nodes, own) {
-    const killedAt = new Set();
-    const isNew = ({ type, id, step, message = '' }) => {
-      const event = `${type} ${id ?? step?.id} ${message.split(':')[0]}`;
-      return type !== 'step_done' && !killedAt.has(event) && killedAt.add(event);
-    };
     set.plan(nodes, own);
-    while (await set.killAt(isNew, 'apply'));
+    const killedAt = await set.stumble('apply');
     await set.expectWhole(nodes);
-    return [...killedAt].join();
+    return killedAt;
   }
   expect(await stumbleTo('abc')).toContain('step_started quorum db');
   await set.startWriter({ needed: 0 });

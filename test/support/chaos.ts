@@ -67,8 +67,6 @@ const FAULTS = {
   },
 };
 
-export const FAULT_COUNT = Object.keys(FAULTS).length;
-
 /** The writes of a round that the driver's page does not promise. `copied` are the keys that a follower had before it. */
 const MAY_BE_LOST = {
   postgres: () => false,
@@ -77,7 +75,7 @@ const MAY_BE_LOST = {
   tarantool: ({ key, by }, { leader, successor, copied }) => by === leader && successor !== leader && !copied.has(key),
 };
 
-/** Each run of seven rounds has every fault once, in an order that the seed gives. */
+/** Each run of seven rounds has every fault once, in an order that the seed gives. The first run has `skipped` fewer. */
 export async function runChaos(lab, driver, options) {
   const set = setOn(lab, driver);
   await set.move(HOSTS);
@@ -88,7 +86,7 @@ export async function runChaos(lab, driver, options) {
   });
 }
 
-async function playRounds(set, lab, driver, { rounds, seed }) {
+async function playRounds(set, lab, driver, { rounds, seed, skipped = 0 }) {
   const random = seededRandom(seed);
   const shuffled = (items) =>
     items
@@ -103,7 +101,7 @@ async function playRounds(set, lab, driver, { rounds, seed }) {
     return Promise.race([served, late]);
   };
   const excused = new Set();
-  const queue = [];
+  const queue = shuffled(Object.keys(FAULTS)).slice(skipped);
   for (let number = 1; number <= rounds; number++) {
     if (queue.length === 0) queue.push(...shuffled(Object.keys(FAULTS)));
     const fault = queue.pop();

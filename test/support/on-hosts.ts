@@ -1,3 +1,4 @@
+import { appendFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, beforeEach, expect } from 'vitest';
 import { startLab } from './lab/index.ts';
 import { project } from './project.ts';
@@ -5,7 +6,11 @@ import { project } from './project.ts';
 /** Gives each test of the file a lab of its own or, with `isShared`, the whole file one. */
 export function useLab(hosts, { isShared = false } = {}) {
   const lab = {};
-  (isShared ? beforeAll : beforeEach)(async () => void Object.assign(lab, await startLab(hosts)));
+  (isShared ? beforeAll : beforeEach)(async () => {
+    Object.assign(lab, await startLab(hosts));
+    // OpenSSH's default takes most of the CPU time of a short command.
+    appendFileSync(lab.sshConfig, 'KexAlgorithms curve25519-sha256\n');
+  });
   (isShared ? afterAll : afterEach)(() => lab.stop());
   return lab;
 }

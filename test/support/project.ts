@@ -102,6 +102,16 @@ export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {
       expect([null, 0], stdout).toContain(code);
       return code === null && jsonLines(stdout).at(-1).type !== 'done';
     },
+    /** Runs a verb until it ends, killing each run at the first event that no earlier one was killed at. Gives those events. */
+    async stumble(...words) {
+      const killedAt = new Set();
+      const isNew = ({ type, id, step, message = '' }) => {
+        const event = `${type} ${id ?? step?.id} ${message.split(':')[0]}`;
+        return type !== 'step_done' && !killedAt.has(event) && killedAt.add(event);
+      };
+      while (await self.killAt(isNew, ...words));
+      return [...killedAt].join();
+    },
     json: async (...words) => JSON.parse((await self.run(...words, '--json')).stdout),
     members: async (service) => (await self.json('status')).services.find(({ name }) => name === service).members,
     processes: () => processesIn(root),
