@@ -3,8 +3,11 @@ import { defineConfig } from 'vitest/config';
 /** Reading these certificates would slow the start of every Node process. Only a test that installs needs them. */
 const OFFLINE = { NODE_EXTRA_CA_CERTS: '' };
 
+/** Many polls run the command, and would keep a core busy. */
+const poll = { timeout: 30_000, interval: 200 };
+
 const project = (name, include, testTimeout, env = OFFLINE) => ({
-  test: { name, include, env, testTimeout, hookTimeout: testTimeout, expect: { poll: { timeout: 30_000 } } },
+  test: { name, include, env, testTimeout, hookTimeout: testTimeout, expect: { poll } },
 });
 
 export default defineConfig({

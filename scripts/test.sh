@@ -7,5 +7,5 @@ sh scripts/debian.sh openssh-client openssh-server iproute2 nftables sudo system
   postgresql tarantool
 [ $# != 0 ] || set -- --project unit --project search --project local --project lab
 # The lab makes namespaces and mounts, which takes root.
-[ "$(id -u)" = 0 ] && sudo= || sudo='sudo --preserve-env=ROUNDS,SEED,MINUTES'
+[ "$(id -u)" = 0 ] && sudo= || sudo='sudo --preserve-env=LONG,ROUNDS,SEED,MINUTES'
 exec $sudo env PATH="$PATH" node_modules/.bin/vitest run "$@"

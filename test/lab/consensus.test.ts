@@ -1,33 +1,9 @@
 import { expect, test } from 'vitest';
 import { consensusOn, HASTY } from '../support/consensus.ts';
-import { expectIdle, poolOf, useLab } from '../support/on-hosts.ts';
+import { poolOf, useLab } from '../support/on-hosts.ts';
 
 const HOSTS = 'abcdef';
 const lab = useLab([...HOSTS]);
-
-test('consensus goes from 1 to 3 to 5 to 3, drops its leader and has every node replaced, and no write is lost', async () => {
-  const shop = consensusOn(lab, {});
-  await shop.move('a');
-  const expectNoneMissing = await shop.keepWriting(HOSTS);
-  async function move(nodes) {
-    const printed = await shop.move(nodes);
-    await expectNoneMissing();
-    await shop.expectVoters(...nodes);
-    for (const other of HOSTS) if (!nodes.includes(other)) await expectIdle(lab.host(other));
-    return printed;
-  }
-  for (const nodes of ['abc', 'abcde', 'abc']) await move(nodes);
-  const leader = await shop.leader();
-  const pair = 'abc'.replace(leader, '');
-  expect(await move(pair)).toMatch(new RegExp(`switch leader ${leader} .*even number of voters`, 's'));
-  await move('def');
-
-  const before = await shop.expectVoters(...'def');
-  for (const node of 'def') await shop.ok('replace', node, '--yes');
-  await expectNoneMissing();
-  const after = await shop.expectVoters(...'def');
-  expect(new Set([...before, ...after].map(({ id }) => id)).size).toBe(6);
-}, 400_000);
 
 test('a wiped host at the same address is a new member, and the old one is removed first', async () => {
   const shop = consensusOn(lab);

@@ -2,7 +2,7 @@ import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { noting } from '../support/project.ts';
-import { DRIVERS, localSet, PATIENTLY } from '../support/sets.ts';
+import { driversOr, localSet, PATIENTLY } from '../support/sets.ts';
 import { openSession } from '../support/stores/postgres.ts';
 
 const detailOf = (set) => async () => (await set.quorum()).detail;
@@ -31,19 +31,22 @@ test('a stale former primary that returns while its successor is down does not l
   expect(await set.ok('history')).toContain('a promotion was forced');
 });
 
-test.each(DRIVERS)('a %s primary that restarts empty is not copied: a replica is promoted', async (driver) => {
-  const set = localSet(driver);
-  await set.move('abc');
-  const writer = await set.startWriter();
-  await writer.stop();
-  await set.expectWhole('abc');
-  const { data } = await set.memberOn('a');
-  await set.takeDown('a');
-  rmSync(data, { recursive: true, maxRetries: 5 });
-  set.bringBack('a');
-  await expect.poll(set.leader, PATIENTLY).toMatch(/b|c/);
-  await set.expectWhole('abc');
-});
+test.each(driversOr('valkey'))(
+  'a %s primary that restarts empty is not copied: a replica is promoted',
+  async (driver) => {
+    const set = localSet(driver);
+    await set.move('abc');
+    const writer = await set.startWriter();
+    await writer.stop();
+    await set.expectWhole('abc');
+    const { data } = await set.memberOn('a');
+    await set.takeDown('a');
+    rmSync(data, { recursive: true, maxRetries: 5 });
+    set.bringBack('a');
+    await expect.poll(set.leader, PATIENTLY).toMatch(/b|c/);
+    await set.expectWhole('abc');
+  },
+);
 
 test("a departed replica's slot is dropped, and what a silent one can keep is capped", async () => {
   const set = localSet('postgres');

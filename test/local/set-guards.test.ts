@@ -3,7 +3,7 @@ import { cpSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { DRIVERS, localSet } from '../support/sets.ts';
+import { DRIVERS, driversOr, localSet } from '../support/sets.ts';
 
 const REJECTED = {
   postgres: [{ work_mem: 'lots' }, 'invalid value for parameter "work_mem": "lots"'],
@@ -45,7 +45,7 @@ test.each(DRIVERS)('bad input leaves a running %s set and its data as they are',
   await set.expectWhole('abcd');
 });
 
-test.each(DRIVERS)('a data folder from another %s cluster is named, and not touched', async (driver) => {
+test.each(driversOr('tarantool'))('a data folder from another %s cluster is named, and not touched', async (driver) => {
   const [other, set] = [localSet(driver), localSet(driver)];
   await Promise.all([other.move('a'), set.move('ab')]);
   await set.startWriter();

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { DRIVERS, localSet, PATIENTLY } from '../support/sets.ts';
+import { driversOr, localSet, PATIENTLY } from '../support/sets.ts';
 import { openSession } from '../support/stores/postgres.ts';
 import { tarantool } from '../support/stores/tarantool.ts';
 
@@ -12,36 +12,39 @@ const SETTINGS = {
 
 const stepsIn = (printed) => [...printed.matchAll(/^done +db\/(\w+): ([a-z ]+?) \(/gm)].map(([, a, b]) => `${b} ${a}`);
 
-test.each(DRIVERS)('%s grows, hands over, drops its leader and is replaced, and loses no write', async (driver) => {
-  const set = localSet(driver);
-  await set.move('b');
-  await set.startWriter({ needed: 0 });
-  expect(stepsIn(await set.move('abc')).slice(-2)).toEqual(['join a', 'join c']);
-  await set.startWriter({ needed: 0 });
-  expect(await set.expectWhole('abc')).toBe('b');
-  expect(await set.answering('/replica')).toEqual(['a', 'c']);
+test.each(driversOr('postgres'))(
+  '%s grows, hands over, drops its leader and is replaced, and loses no write',
+  async (driver) => {
+    const set = localSet(driver);
+    await set.move('b');
+    await set.startWriter({ needed: 0 });
+    expect(stepsIn(await set.move('abc')).slice(-2)).toEqual(['join a', 'join c']);
+    await set.startWriter({ needed: 0 });
+    expect(await set.expectWhole('abc')).toBe('b');
+    expect(await set.answering('/replica')).toEqual(['a', 'c']);
 
-  const { epoch } = await set.quorum();
-  expect(await set.apply()).toContain('no changes');
-  expect(await set.json('switchover', 'db', '--to', 'c')).toMatchObject({ leader: 'c', epoch: epoch + 1 });
-  await set.expectWhole('abc');
+    const { epoch } = await set.quorum();
+    expect(await set.apply()).toContain('no changes');
+    expect(await set.json('switchover', 'db', '--to', 'c')).toMatchObject({ leader: 'c', epoch: epoch + 1 });
+    await set.expectWhole('abc');
 
-  const printed = await set.move('ab', { failover_priority: ['b'] });
-  expect(stepsIn(printed).filter((step) => step.endsWith(' c'))).toEqual(['switch leader c', 'expel c', 'remove c']);
-  expect(await set.expectWhole('ab')).toBe('b');
-  await set.ok('replace', 'b', '--yes');
-  await set.expectWhole('ab');
+    const printed = await set.move('ab', { failover_priority: ['b'] });
+    expect(stepsIn(printed).filter((step) => step.endsWith(' c'))).toEqual(['switch leader c', 'expel c', 'remove c']);
+    expect(await set.expectWhole('ab')).toBe('b');
+    await set.ok('replace', 'b', '--yes');
+    await set.expectWhole('ab');
 
-  await set.move('b');
-  await set.expectWhole('b');
-  set.plan('a', {});
-  await set.apply();
-  await set.expectWhole('a');
-  await set.ok('destroy', '--yes');
-  expect(set.processes()).toEqual([]);
-});
+    await set.move('b');
+    await set.expectWhole('b');
+    set.plan('a', {});
+    await set.apply();
+    await set.expectWhole('a');
+    await set.ok('destroy', '--yes');
+    expect(set.processes()).toEqual([]);
+  },
+);
 
-test.each(DRIVERS)('%s reloads what it can, and otherwise restarts followers first', async (driver) => {
+test.each(driversOr('valkey'))('%s reloads what it can, and otherwise restarts followers first', async (driver) => {
   const [reloaded, restarted] = SETTINGS[driver];
   const set = localSet(driver);
   await set.move('abc', { failover_priority: ['b'] });

@@ -6,9 +6,17 @@ import { project, start } from './project.ts';
 /** Installs the package globally, from what `sourceIn(folder)` names. Then init and apply have to work in an empty folder. */
 export async function expectInstallToWork(sourceIn) {
   const prefix = scratchFolder();
+  // Where SQLite has to be compiled, optimising it would take most of the time.
   const shop = project(
     {},
-    { env: { PATH: `${prefix}/bin:${process.env.PATH}`, XDG_CACHE_HOME: join(prefix, 'cache'), JOBS: 'max' } },
+    {
+      env: {
+        PATH: `${prefix}/bin:${process.env.PATH}`,
+        XDG_CACHE_HOME: join(prefix, 'cache'),
+        JOBS: 'max',
+        CFLAGS: '-O0',
+      },
+    },
   );
   const run = async (...words) => {
     const { code, stdout, stderr } = await start(words, { cwd: shop.folder, env: shop.env }).ended;

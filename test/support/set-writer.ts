@@ -9,7 +9,7 @@ const CONNECT_MS = 1000;
 /** Longer than any partition in the tests, so that a session on the wrong side of one stays open. */
 const WRITE_MS = 15_000;
 
-const { store: name, endpoints, needed, label } = JSON.parse(process.argv[2]);
+const { store: name, endpoints, needed, label, refusedMs } = JSON.parse(process.argv[2]);
 const store = (await import(`./stores/${name}.ts`))[name];
 let count = 0;
 
@@ -29,6 +29,7 @@ async function writeTo(by, client) {
       console.log(JSON.stringify({ key, sentMs, ms: Date.now(), by }));
     } catch (error) {
       if (!/read.?only/i.test(error.message)) return client.close();
+      await sleep(refusedMs);
     }
   }
 }

@@ -18,6 +18,9 @@ export const PATIENTLY = { timeout: 60_000, interval: 300 };
 
 export const DRIVERS = Object.keys(STORES);
 
+/** For a long test of what all drivers share. `npm run test:long` runs it on each. */
+export const driversOr = (one) => (process.env.LONG ? DRIVERS : [one]);
+
 /** What tests ask of the replica set `db` of a project. `poolFor` gives the pool of its nodes. */
 function withSet(shop, driver, poolFor, enter = []) {
   const { options, files = {} } = STORES[driver];
@@ -64,7 +67,13 @@ function withSet(shop, driver, poolFor, enter = []) {
       const members = await set.endpoints();
       if (writers.length === 0) await prepareSet(enter, driver, members[await set.leader()]);
       const label = `${writers.length}-`;
-      const writer = await startSetWriter(from, { store: driver, endpoints: endpoints ?? members, needed, label });
+      const writer = await startSetWriter(from, {
+        store: driver,
+        endpoints: endpoints ?? members,
+        needed,
+        label,
+        refusedMs: 100,
+      });
       onTestFinished(writer.stop);
       writers.push(writer);
       return writer;

@@ -60,9 +60,10 @@ export async function startWriter(enter, script, argument) {
 /**
  * A client of a replica set, which offers a write to every member all the time, so that it needs nobody to tell it who
  * leads. `store` names a file in `stores/`. `endpoints` maps nodes to `{ address, port, password }`.
+ * A follower that has refused a write is left alone for `refusedMs` more.
  */
-export const startSetWriter = (enter, { store, endpoints, needed = 0, label = 'w' }) =>
-  startWriter(enter, 'set-writer.ts', JSON.stringify({ store, endpoints, needed, label }));
+export const startSetWriter = (enter, { store, endpoints, needed = 0, label = 'w', refusedMs = 0 }) =>
+  startWriter(enter, 'set-writer.ts', JSON.stringify({ store, endpoints, needed, label, refusedMs }));
 
 const call = (enter, store, endpoint, what) =>
   tool([...enter, TSX, beside('set-call.ts'), store, JSON.stringify(endpoint), what], { PATH: process.env.PATH });
