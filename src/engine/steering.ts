@@ -23,6 +23,8 @@ const MOST_CHANGES = 20;
 /** Each costs clients a pause. */
 const MOST_HANDOVERS = 2;
 
+const logsHint = (service: string) => `"muster logs ${service}" says why.`;
+
 export interface Sight {
   view: SetView;
   /** By seat id. */
@@ -57,7 +59,7 @@ export async function steer(
     async handTo(heir) {
       if (view.failover && askedEpochs.add(view.failover.epoch).size > MOST_HANDOVERS) {
         const message = `${heir.name} does not take the lead of "${name}", or does not keep it`;
-        throw new MusterError('failed', message, `"muster logs ${name}" says why.`);
+        throw new MusterError('failed', message, logsHint(name));
       }
       await admin.transfer(view, heir);
     },
@@ -116,7 +118,7 @@ export async function makeWay(context: Steered, service: Service, member: Member
   const inOrder = isLed(service)
     ? inOrderOfPriority(service)
     : replicasOf(ledger, service.name).map(({ node }) => node);
-  let hasLed = false;
+  let [hasLed, hadHeir] = [false, false];
   await steer(context, service, (sight) => {
     const seat = sight.seatOf(member);
     // Its own handover is an election too.
@@ -131,7 +133,16 @@ export async function makeWay(context: Steered, service: Service, member: Member
       [...sight.voices.values()],
       sight.voices.get(seat.id) as Voice,
     );
-    return objection ?? handOver(sight, seat, inOrder);
+    const change = objection ?? handOver(sight, seat, inOrder);
+    // The lead has come back, and nobody else is up to take it: the change that the others have had may be what ended them.
+    if (!change && hadHeir && sight.view.leader === seat.id)
+      return new MusterError(
+        'failed',
+        `whoever takes the lead of "${service.name}" does not keep it`,
+        logsHint(service.name),
+      );
+    hadHeir ||= typeof change === 'function';
+    return change;
   });
 }
 
