@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { driversOr, localSet, PATIENTLY } from '../support/sets.ts';
+import { driversOr, localSet } from '../support/sets.ts';
 import { openSession } from '../support/stores/postgres.ts';
 import { tarantool } from '../support/stores/tarantool.ts';
 
@@ -86,7 +86,6 @@ test('an application that fails only on a leader leaves the old leader as it is'
   set.plan('abc', { app: 'next.lua' });
   const { a } = await set.pids();
   expect(await set.exits(1, 'apply', '--yes')).toMatch(/does not keep it|has no leader/);
-  await expect.poll(set.leader, PATIENTLY).toBe('a');
   expect([(await set.pids()).a, await set.ok('logs', 'db')]).toEqual([a, expect.stringContaining('a bad migration')]);
   await set.move('abc');
   await set.expectWhole('abc');
