@@ -10,6 +10,8 @@ import { type Site, tagsOf } from './site.ts';
 
 const OLDEST_NODE = 20;
 const STOP_GRACE_MS = 2000;
+/** An agent that was killed is seen to be gone before its last thread has let go of the lock. */
+const LOCK_WAIT_SECONDS = 5;
 
 let bundle: { code: Buffer; version: string } | undefined;
 
@@ -65,7 +67,7 @@ done`;
   const start = `cd ${quote(folder)} || exit
 [ "$1" != relay ] || exec ${quote(node)} agent.cjs "$@"
 export MUSTER_TAGS=${quote(tagsOf(site.node.id, agentTag(site)))}
-exec 9>lock >>agent.log 2>&1 && flock -n 9 && exec ${quote(node)} agent.cjs serve
+exec 9>lock >>agent.log 2>&1 && flock -w ${LOCK_WAIT_SECONDS} 9 && exec ${quote(node)} agent.cjs serve
 `;
   const script = `${REAP}\n${findSystemd(site)}
 command -v flock >/dev/null && command -v setsid >/dev/null || { echo 'the agent needs flock and setsid, from util-linux'; exit 1; }
