@@ -1,3 +1,4 @@
+import { MusterError } from '../base/errors.ts';
 import type { ProcessSpec, StagedFile } from '../host/interface.ts';
 import { hasProcess, isLed, isPeerGroup, isReplicaSet } from '../plan/model.ts';
 import { mayAdjust } from '../planner/actions.ts';
@@ -66,7 +67,7 @@ class MemberStep {
   async run(): Promise<void> {
     const { peering } = this.work.service;
     if (this.has('recheck') && (await this.hasRecovered())) return;
-    if (isRestarting({ work: this.work })) await this.prepareRestart();
+    if (isRestarting({ work: this.work }) && !(await this.isStillToRestart())) return;
     await this.recordIntent();
     // Its hooks must not run while their files are taken away.
     if (this.has('detach')) await this.detach();
@@ -85,6 +86,18 @@ class MemberStep {
 
   private has(action: Action): boolean {
     return this.work.actions.includes(action);
+  }
+
+  /** Its agent may have brought it back since it was seen down. Its vote then counts, and it needs no repair. */
+  private async isStillToRestart(): Promise<boolean> {
+    try {
+      await this.prepareRestart();
+      return true;
+    } catch (error) {
+      const isRefused = error instanceof MusterError && error.code === 'refused';
+      if (isRefused && this.work.ailment?.kind === 'down' && (await this.hasRecovered())) return false;
+      throw error;
+    }
   }
 
   /** Until this is done, the member has all that it had, and is on record as such. */
