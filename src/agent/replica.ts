@@ -1,11 +1,12 @@
 import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync } from 'node:fs';
+import { mkdirSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { systemClock } from '../base/clock.ts';
 import { endpoint } from '../base/endpoint.ts';
 import { codeOf, explain, MusterError, messageOf } from '../base/errors.ts';
 import { bounded } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
+import { readJson } from '../drivers/files.ts';
 import type { Driver, DriverDefinition, Launch, Order, ReplicaContext } from '../drivers/interface.ts';
 import { until } from '../drivers/until.ts';
 import { CREDENTIALS, type SetSpec } from '../host/interface.ts';
@@ -95,13 +96,12 @@ export class AgentReplica implements Driver {
   private get member(): Replicator {
     const { self, privateFolder, server } = this.context;
     const file = `${privateFolder}/replica.json`;
-    const recall = (): Kept | undefined => (existsSync(file) ? JSON.parse(readFileSync(file, 'utf8')) : undefined);
     this.replicator ??= new Replicator({
       clock: systemClock,
       self: self.id,
       prefix: this.set.prefix,
       primitives: this.primitives,
-      memory: [recall()].find((kept) => kept?.id === self.id) ?? { lineage: null },
+      memory: [readJson<Kept>(file)].find((kept) => kept?.id === self.id) ?? { lineage: null },
       save: (memory) => writeWhole(file, JSON.stringify({ ...memory, id: self.id })),
       connect: this.door.connect,
       run: () => this.supervisor.run,

@@ -1,23 +1,17 @@
-import { readFile, rename, writeFile } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
 import { codeOf } from '../base/errors.ts';
 
-/** Neither a reader nor a kill finds half of the text. */
-export async function replaceFile(path: string, text: string): Promise<void> {
-  await writeFile(`${path}.new`, text, { flush: true });
-  await rename(`${path}.new`, path);
-}
-
-export async function readIfThere(path: string): Promise<string | undefined> {
+export function readIfThere(path: string): string | undefined {
   try {
-    return await readFile(path, 'utf8');
+    return readFileSync(path, 'utf8');
   } catch (error) {
     if (codeOf(error) === 'ENOENT') return undefined;
     throw error;
   }
 }
 
-export async function readJson<T>(path: string): Promise<T | undefined> {
-  const text = await readIfThere(path);
+export function readJson<T>(path: string): T | undefined {
+  const text = readIfThere(path);
   return text === undefined ? undefined : JSON.parse(text);
 }
 

@@ -2,6 +2,7 @@
 
 import { digest } from '../base/digest.ts';
 import { CONSENSUS, inOrderOfPriority, isLed, isReplicaSet, type Service } from '../plan/model.ts';
+import type { Policy } from '../replication/charter.ts';
 import { adminOf, hasExpired } from './credentials.ts';
 import type { Departures, Leaver } from './departures.ts';
 import { marginOf, recoveryHint } from './margins.ts';
@@ -14,8 +15,6 @@ import { hasQuorum, labelOf, seatOf, strangersIn } from './seats.ts';
 import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 const SOURCES = { survivor: 'from its own data', snapshot: 'from the snapshot', nothing: 'with no data' };
-
-type Policy = NonNullable<Service['policy']>;
 
 const POLICY_TEXTS: Record<string, (policy: Policy) => string> = {
   failover_priority: ({ priority }) => `[${priority.join(', ')}]`,

@@ -1,8 +1,7 @@
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { codeOf } from '../../base/errors.ts';
 import { resolvePath } from '../../base/paths.ts';
 import { writeWhole } from '../../base/write-whole.ts';
+import { readJson } from '../files.ts';
 import type { DriverContext } from '../interface.ts';
 import { DEFAULTS, type Options } from './keys.ts';
 
@@ -45,20 +44,11 @@ export function storageOf(member: Member): string {
 
 export const configFile = (member: Member, name: string): string => join(member.folder, 'cassandra-conf', name);
 
-export function readIfThere(path: string): string | undefined {
-  try {
-    return readFileSync(path, 'utf8');
-  } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
-    throw error;
-  }
-}
-
 const memoryFile = (member: Member) => join(member.data, 'muster-cassandra.json');
 
 /** Undefined until this member has begun to join, or been adopted. */
 export function recall(member: Member): Memory | undefined {
-  const memory: Memory | null = JSON.parse(readIfThere(memoryFile(member)) ?? 'null');
+  const memory = readJson<Memory | null>(memoryFile(member));
   return memory?.id === member.self.id ? memory : undefined;
 }
 

@@ -3,7 +3,8 @@
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { writeWhole } from '../../base/write-whole.ts';
-import { type Member, readIfThere, storageOf, storagePortOf } from './member.ts';
+import { readIfThere } from '../files.ts';
+import { type Member, storageOf, storagePortOf } from './member.ts';
 import { isListening } from './network.ts';
 
 const PARTS = ['commitlog', 'hints', 'saved_caches', 'cdc_raw', 'data'];

@@ -44,7 +44,7 @@ export class EtcdDriver implements Driver {
   }
 
   async launch(): Promise<Launch | undefined> {
-    const ticket = await this.ticket();
+    const ticket = this.ticket();
     if (!ticket) return undefined;
     if (ticket.hasServed && !existsSync(`${this.state}/wal`)) {
       // Started empty, it would found a second cluster, or vote again in a term in which it has voted.
@@ -57,7 +57,7 @@ export class EtcdDriver implements Driver {
   /** etcd answers clients only once it has been in touch with a quorum. After that it answers without one. */
   async probe(signal: AbortSignal): Promise<void> {
     const { self, port, privateFolder } = this.context;
-    const ticket = await this.ticket();
+    const ticket = this.ticket();
     const [ca, identity] = await Promise.all(
       [CREDENTIALS.authority, CREDENTIALS.identity].map((name) => readFile(`${privateFolder}/${name}`)),
     );
@@ -72,15 +72,14 @@ export class EtcdDriver implements Driver {
       throw new Error(signal.aborted ? 'etcd does not answer, and may be waiting for a quorum' : messageOf(error));
     });
     response.resume();
-    if (ticket && !ticket.hasServed && (await this.ticket())?.token === ticket.token)
-      this.keep({ ...ticket, hasServed: true });
+    if (ticket && !ticket.hasServed && this.ticket()?.token === ticket.token) this.keep({ ...ticket, hasServed: true });
   }
 
   async obey(order: Order): Promise<void> {
     if (order.kind === 'halt') return this.halt();
     if (!('token' in order)) return;
     const { token } = order;
-    const earlier = await this.ticket();
+    const earlier = this.ticket();
     // A newcomer that has yet to get in is told again, as the members may be others by now.
     if (earlier?.token === token && (earlier.hasServed || order.kind !== 'join')) return;
     const flags = firstFlags(this.context, token, order.kind === 'join' ? order.peers : undefined);
@@ -123,8 +122,8 @@ export class EtcdDriver implements Driver {
   }
 
   /** One that a member left here which the ledger has forgotten is not this member's. */
-  private async ticket(): Promise<Ticket | undefined> {
-    const ticket = await readJson<Ticket | null>(this.ticketFile);
+  private ticket(): Ticket | undefined {
+    const ticket = readJson<Ticket | null>(this.ticketFile);
     return ticket?.token.startsWith(this.context.self.id) ? ticket : undefined;
   }
 

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { linkedSignal } from '../../base/signals.ts';
-import { readJson, replaceFile } from '../files.ts';
+import { writeWhole } from '../../base/write-whole.ts';
+import { readJson } from '../files.ts';
 import type { Driver, DriverContext, DriverHookContext, Launch } from '../interface.ts';
 import { Client } from './client.ts';
 import { clusterSettings } from './cluster-settings.ts';
@@ -55,7 +56,7 @@ export class MemcachedDriver implements Driver {
   readonly changing = (hook: DriverHookContext): Promise<void> =>
     this.moving(hook, async (mover) => {
       await this.beginChange(hook, mover);
-      await this.writeSettings(hook);
+      this.writeSettings(hook);
       // If this change reverses another, that has to be undone everywhere before anyone hands keys over.
       await mover.takeBack();
     });
@@ -63,7 +64,7 @@ export class MemcachedDriver implements Driver {
   readonly joining = this.changing;
 
   readonly configReady = async (hook: DriverHookContext): Promise<void> => {
-    await this.writeSettings(hook);
+    this.writeSettings(hook);
     await this.leaving(hook);
   };
 
@@ -72,18 +73,18 @@ export class MemcachedDriver implements Driver {
   };
 
   readonly stable = async (hook: DriverHookContext): Promise<void> => {
-    await this.writeSettings(hook);
+    this.writeSettings(hook);
     const { before, after } = layoutsOf(hook);
     if (!isSame(before, after) || !after.includes(this.context.self.address)) return;
     await this.moving(hook, async (mover) => {
-      const { settled } = await this.history();
+      const { settled } = this.history();
       // A failure alters the layout without a change.
       const hasMoved = settled !== undefined && !isSame(settled, after);
       if (hasMoved) await this.beginChange(hook, mover);
-      const history = await this.history();
+      const history = this.history();
       if (hasMoved || (history.isChanging && (await mover.hasBegun()))) await mover.handOver();
       // Saved before the drop, so that a second run does not offer again what a client has since deleted at its owner.
-      await this.save({ ...history, settled: after, isChanging: false });
+      this.save({ ...history, settled: after, isChanging: false });
       const owns = this.ownsUnder(after);
       await mover.drop((key) => !owns(key));
     });
@@ -95,7 +96,7 @@ export class MemcachedDriver implements Driver {
    * stay. So does everything in a change that follows another without `stable`: it may be the only copy.
    */
   private async beginChange(hook: DriverHookContext, mover: Mover): Promise<void> {
-    const history = await this.history();
+    const history = this.history();
     const { after } = layoutsOf(hook);
     if (history.settled && !history.isChanging) {
       const [owns, willOwn] = [this.ownsUnder(history.settled), this.ownsUnder(after)];
@@ -103,7 +104,7 @@ export class MemcachedDriver implements Driver {
       await mover.drop((key) => !owns(key) && (!willOwn(key) || earlier.some((owned) => owned(key))));
     }
     const announced = [...history.announced.filter((layout) => !isSame(layout, after)), after];
-    await this.save({ ...history, announced: announced.slice(-MOST_LAYOUTS_KEPT), isChanging: true });
+    this.save({ ...history, announced: announced.slice(-MOST_LAYOUTS_KEPT), isChanging: true });
   }
 
   private moving(hook: DriverHookContext, work: (mover: Mover) => Promise<void>): Promise<void> {
@@ -122,16 +123,16 @@ export class MemcachedDriver implements Driver {
     return (key) => ring(key) === self.address;
   }
 
-  private writeSettings(hook: DriverHookContext): Promise<void> {
+  private writeSettings(hook: DriverHookContext): void {
     const { before, after } = layoutsOf(hook);
-    return replaceFile(join(this.context.data, 'cluster_settings'), clusterSettings(before, after, this.context.port));
+    writeWhole(join(this.context.data, 'cluster_settings'), clusterSettings(before, after, this.context.port));
   }
 
-  private async history(): Promise<History> {
-    return (await readJson<History>(join(this.context.data, 'layouts'))) ?? { announced: [], isChanging: false };
+  private history(): History {
+    return readJson<History>(join(this.context.data, 'layouts')) ?? { announced: [], isChanging: false };
   }
 
-  private save(history: History): Promise<void> {
-    return replaceFile(join(this.context.data, 'layouts'), JSON.stringify(history));
+  private save(history: History): void {
+    writeWhole(join(this.context.data, 'layouts'), JSON.stringify(history));
   }
 }

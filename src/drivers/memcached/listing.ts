@@ -49,7 +49,10 @@ export async function* listInParts(options: ListingOptions): AsyncGenerator<[num
   try {
     await spool(options);
     for (let part = 0; part < parts; part++) {
-      const lines = (await readIfThere(join(folder, String(part))))?.trimEnd().split('\n') ?? [];
+      const lines =
+        readIfThere(join(folder, String(part)))
+          ?.trimEnd()
+          .split('\n') ?? [];
       yield [part, lines.flatMap((line): Listed[] => JSON.parse(line))];
     }
   } finally {

@@ -1,6 +1,7 @@
-import { mkdir, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readJson, replaceFile } from '../files.ts';
+import { writeWhole } from '../../base/write-whole.ts';
+import { readJson } from '../files.ts';
 import type { Client, Listed } from './client.ts';
 import { partsFor } from './listing.ts';
 
@@ -30,15 +31,14 @@ export class Receipts {
 
   /** Those of an earlier run of the server do not count: every key that it lost would pass for a deleted one. */
   static async find(folder: string, server: Client): Promise<Receipts | undefined> {
-    const cover = await readJson<Cover>(join(folder, 'cover'));
+    const cover = readJson<Cover>(join(folder, 'cover'));
     return cover?.run === server.stats.run ? new Receipts(folder, cover.parts) : undefined;
   }
 
   static async begin(folder: string, server: Client): Promise<Receipts> {
     const cover: Cover = { run: server.stats.run, parts: partsFor(server) };
     await Receipts.discard(folder);
-    await mkdir(folder, { recursive: true, mode: 0o700 });
-    await replaceFile(join(folder, 'cover'), JSON.stringify(cover));
+    writeWhole(join(folder, 'cover'), JSON.stringify(cover));
     return new Receipts(folder, cover.parts);
   }
 
@@ -51,13 +51,13 @@ export class Receipts {
   /** Saves what `change` did to a part, even if it then failed. */
   async update(part: number, change: (byKey: Map<string, Receipt>) => Promise<void>): Promise<void> {
     const path = join(this.folder, String(part));
-    const saved = (await readJson<Receipt[]>(path)) ?? [];
+    const saved = readJson<Receipt[]>(path) ?? [];
     const byKey = new Map(saved.map((receipt) => [receipt.key, receipt]));
     try {
       await change(byKey);
     } finally {
       const isSame = byKey.size === saved.length && saved.every((receipt) => byKey.get(receipt.key) === receipt);
-      if (!isSame) await replaceFile(path, JSON.stringify([...byKey.values()]));
+      if (!isSame) writeWhole(path, JSON.stringify([...byKey.values()]));
     }
   }
 }

@@ -2,7 +2,8 @@ import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { basename, join } from 'node:path';
-import { codeOf, MusterError } from '../../base/errors.ts';
+import { MusterError } from '../../base/errors.ts';
+import { readIfThere } from '../files.ts';
 
 /**
  * The home, as the server's programs name it. Their user may not pass through the folders above it, so they inherit
@@ -61,12 +62,7 @@ export class Home {
   }
 
   read(name: string): string | undefined {
-    try {
-      return fs.readFileSync(this.path(name), 'utf8');
-    } catch (error) {
-      if (codeOf(error) === 'ENOENT') return undefined;
-      throw error;
-    }
+    return readIfThere(this.path(name));
   }
 
   /** It is not flushed: each start of the server writes all that it needs anew. */

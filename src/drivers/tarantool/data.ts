@@ -16,7 +16,7 @@ async function hasData(folder: string): Promise<boolean> {
 
 export async function identityOf(data: string): Promise<string | undefined> {
   const store = storeIn(data);
-  if (await hasData(store)) return (await readIfThere(`${store}/${MARKER}`))?.trim() || FOREIGN;
+  if (await hasData(store)) return readIfThere(`${store}/${MARKER}`)?.trim() || FOREIGN;
   return (await hasData(data)) ? FOREIGN : undefined;
 }
 

@@ -15,7 +15,7 @@ async function serverFiles(folder: string): Promise<string[]> {
 }
 
 export async function identityOf(folder: string): Promise<string | undefined> {
-  const marker = await readIfThere(join(folder, MARKER));
+  const marker = readIfThere(join(folder, MARKER));
   if (marker !== undefined) return marker.trim() || undefined;
   return (await serverFiles(folder)).length > 0 ? UNMARKED : undefined;
 }

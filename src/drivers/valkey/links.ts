@@ -23,7 +23,7 @@ export class Links {
     if (this.kept?.isOpen) return this.kept;
     const { self, options } = this.context;
     const target = await this.targetOf(self.address, options.tls === 'required');
-    const login: Login = [AGENT, (await currentSetup(this.context)).agentPassword];
+    const login: Login = [AGENT, currentSetup(this.context).agentPassword];
     const fresh = await briefly(CONNECT_TIMEOUT_MS, signal, (inTime) => Connection.open(target, login, inTime));
     if (this.kept?.isOpen) fresh.close();
     else this.kept = fresh;
@@ -36,7 +36,7 @@ export class Links {
     signal: AbortSignal,
     use: (server: Connection) => Promise<T>,
   ): Promise<T> {
-    const target = await this.targetOf(other.address, await this.hasTls());
+    const target = await this.targetOf(other.address, this.hasTls());
     const server = await briefly(CONNECT_TIMEOUT_MS, signal, (inTime) => Connection.open(target, login, inTime));
     this.open.add(server);
     return use(server).finally(() => {
@@ -46,15 +46,15 @@ export class Links {
   }
 
   async replicationPort(): Promise<number> {
-    return (await this.hasTls()) ? tlsPortOf(this.context) : this.context.port;
+    return this.hasTls() ? tlsPortOf(this.context) : this.context.port;
   }
 
   close(): void {
     for (const each of [this.kept, ...this.open]) each?.close();
   }
 
-  private async hasTls(): Promise<boolean> {
-    return (await currentSetup(this.context)).program.hasTls;
+  private hasTls(): boolean {
+    return currentSetup(this.context).program.hasTls;
   }
 
   private async targetOf(host: string, isSecure: boolean): Promise<Target> {

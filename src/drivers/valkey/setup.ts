@@ -32,8 +32,8 @@ const recordPath = (context: Context): string => join(context.privateFolder, 'va
 const recorded = (context: Context) => readJson<Setup>(recordPath(context));
 const record = (context: Context, setup: Setup): void => writeWhole(recordPath(context), JSON.stringify(setup));
 
-export async function currentSetup(context: Context): Promise<Setup> {
-  const setup = await recorded(context);
+export function currentSetup(context: Context): Setup {
+  const setup = recorded(context);
   if (!setup) throw new Error('the server has not been started');
   return setup;
 }
@@ -51,12 +51,12 @@ function valuesInTrial(context: Context, program: Program, names: string[], sign
 }
 
 export async function vet(context: Context): Promise<void> {
-  const program = await programOf(context, (await recorded(context))?.program, NEVER);
+  const program = await programOf(context, recorded(context)?.program, NEVER);
   await valuesInTrial(context, program, [], NEVER);
 }
 
 export async function prepareLaunch(context: Context): Promise<Launch> {
-  const last = await recorded(context);
+  const last = recorded(context);
   const program = await programOf(context, last?.program, NEVER);
   const agentPassword = last?.agentPassword ?? randomBytes(24).toString('hex');
   const users = standingUsers(context.options, context.passwords(), agentPassword);
@@ -69,7 +69,7 @@ export async function prepareLaunch(context: Context): Promise<Launch> {
 /** Users are not replicated, so each server is told. It leaves the same followers admitted. */
 export async function updateUsers(context: Context, server: Connection, signal: AbortSignal): Promise<void> {
   const passwords = context.passwords();
-  const users = standingUsers(context.options, passwords, (await currentSetup(context)).agentPassword);
+  const users = standingUsers(context.options, passwords, currentSetup(context).agentPassword);
   const present = await server.call<string[]>(['ACL', 'USERS'], signal);
   const followers = followerUsers(present.filter(followerOf), passwords);
   const unwanted = present.filter((name) => !users.has(name) && !followers.has(name));
@@ -103,7 +103,7 @@ async function updateSettings(context: Context, setup: Setup, server: Connection
 }
 
 export async function retune(context: Context, server: Connection, signal: AbortSignal): Promise<boolean> {
-  const setup = await currentSetup(context);
+  const setup = currentSetup(context);
   if ((await programOf(context, setup.program, signal)).stamp !== setup.program.stamp) return false;
   if (!(await updateSettings(context, setup, server, signal))) return false;
   await updateUsers(context, server, signal);
