@@ -10,6 +10,8 @@ import type { Sight } from './primitives.ts';
 const LEASE_SHARE = 0.8;
 /** After this much of the timeout, a member looks for other ways to learn the truth. */
 const UNEASE_SHARE = 0.3;
+/** An agent that starts on a busy machine may need this many more timeouts to make its first connections. */
+const STARTING_TIMEOUTS = 2;
 const PULSES_IN_TIMEOUT = 10;
 const LONGEST_PERIOD_MS = 500;
 
@@ -73,7 +75,8 @@ export class Hearing {
     if (charter.epoch === earlier?.epoch && Boolean(charter.election) === Boolean(earlier.election)) return;
     this.epochBeganMs = nowMs;
     if (charter.election) return;
-    [this.leaderHeardMs, this.storeHeardMs, this.servedMs, this.hasHeardLeader] = [nowMs, nowMs, nowMs, false];
+    const fromMs = nowMs + (earlier ? 0 : STARTING_TIMEOUTS * this.timeoutMs);
+    [this.leaderHeardMs, this.storeHeardMs, this.servedMs, this.hasHeardLeader] = [nowMs, fromMs, fromMs, false];
     this.promises.clear();
     this.pace.clear();
     // A voter that is there gets time to catch up. So do all when the agent starts, as it has heard nobody yet.
@@ -88,7 +91,9 @@ export class Hearing {
     this.pulses.set(id, { pulse, atMs: this.now() });
     if (epoch !== this.charter?.epoch || this.charter.election) return;
     if (isLeading && id === this.charter.leader) this.hearLeader();
-    if (askedMs !== undefined) this.promises.set(id, askedMs);
+    if (askedMs === undefined) return;
+    this.promises.set(id, askedMs);
+    this.storeHeardMs = Math.min(this.storeHeardMs, this.now());
   }
 
   hearLeader(): void {
