@@ -35,7 +35,7 @@ test.each(DRIVERS)('bad input leaves a running %s set and its data as they are',
 
   const spare = { pools: { spare: { provider: 'local', names: ['d'] } } };
   await set.move('abc', {}, spare);
-  const { address } = (await set.json('status')).nodes.find(({ name }) => name === 'd');
+  const { address } = (await set.status()).nodes.find(({ name }) => name === 'd');
   const squatter = createServer().listen(set.port, address);
   onTestFinished(() => void squatter.close());
   await once(squatter, 'listening');

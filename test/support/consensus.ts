@@ -13,9 +13,9 @@ export const HASTY = { driver: 'etcd', settings: { 'strict-reconfig-check': fals
 
 /** What tests ask of the etcd that a project runs as `service`. */
 export function etcdIn(shop, { service = 'consensus', enter } = {}) {
-  const quorum = async () => (await shop.json('status')).services.find(({ name }) => name === service).quorum;
+  const quorum = async () => (await shop.status()).services.find(({ name }) => name === service).quorum;
   async function admin() {
-    const outputs = (await shop.json('outputs', '--show-secrets'))[service];
+    const outputs = (await shop.outputs())[service];
     return etcdClient({ tls: tlsIn(outputs), endpoints: outputs.endpoints, parent: shop.root, enter });
   }
   return {

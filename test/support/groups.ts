@@ -59,7 +59,6 @@ export function ringProject(ring = {}, others = {}, place = onLocalNodes()) {
     size: (size, ...more) => shop.ok('apply', ...sized(size), ...more),
     startSize: (size) => shop.start('apply', ...sized(size)),
     sizeExits: (code, size, ...more) => shop.exits(code, 'apply', ...sized(size), ...more),
-    status: () => shop.json('status', '--name', 'shop'),
     hooksOn: (node) => shop.note().flatMap((line) => (line.startsWith(`${node} `) ? line.split(' ')[1] : [])),
     viewIn: (node, hook) => JSON.parse(shop.note(`view-${node}-${hook}`).join('\n')),
     agentOn: async (node) => (await shop.status()).nodes.find(({ name }) => name === node).agent.pid,

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
+import { deployment } from '../../lib/index.js';
 import { ROOT, scratchFolder, writeFiles } from './folders.ts';
 
 export const MUSTER = join(ROOT, 'bin/muster');
@@ -66,6 +67,7 @@ export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {
       }
     }
   });
+  const library = () => deployment({ name: 'shop', state: self.state });
   const self = {
     root,
     folder,
@@ -113,7 +115,11 @@ export function project(files, { prefix = [], env = {}, subfolder = 'plan' } = {
       return [...killedAt].join();
     },
     json: async (...words) => JSON.parse((await self.run(...words, '--json')).stdout),
-    members: async (service) => (await self.json('status')).services.find(({ name }) => name === service).members,
+    /** Tests poll these two, and the library takes a sixth of the command's time. It cannot enter the lab. */
+    status: () => (prefix.length > 0 ? self.json('status', '--name', 'shop') : library().status()),
+    outputs: () =>
+      prefix.length > 0 ? self.json('outputs', '--show-secrets') : library().outputs({ showSecrets: true }),
+    members: async (service) => (await self.status()).services.find(({ name }) => name === service).members,
     processes: () => processesIn(root),
     /** The lines of a note, if it has been made. */
     note: (name = 'log') =>

@@ -26,7 +26,7 @@ function withSet(shop, driver, poolFor, enter = []) {
   const { options, files = {} } = STORES[driver];
   shop.write(files);
   const writers = [];
-  const service = async () => (await shop.json('status')).services.find(({ name }) => name === 'db');
+  const service = async () => (await shop.status()).services.find(({ name }) => name === 'db');
   async function readKeys(endpoint) {
     if (enter.length > 0) return keysOn(enter, driver, endpoint);
     const client = await STORES[driver].connect(endpoint);
@@ -50,7 +50,7 @@ function withSet(shop, driver, poolFor, enter = []) {
     pids: async () => Object.fromEntries((await service()).members.map(({ node, pid }) => [node, pid])),
     /** By node. */
     async endpoints() {
-      const { members, admin_password: password } = (await shop.json('outputs', '--show-secrets')).db;
+      const { members, admin_password: password } = (await shop.outputs()).db;
       return Object.fromEntries(members.map(({ node, address }) => [node, { address, port: set.port, password }]));
     },
     keysOn: async (node, endpoints) => readKeys((endpoints ?? (await set.endpoints()))[node]),
@@ -116,7 +116,7 @@ export function localSet(driver) {
   return Object.assign(set, {
     /** Kills the agents and servers of these nodes, as a power cut would. */
     async takeDown(...nodes) {
-      const status = await set.json('status');
+      const status = await set.status();
       const agents = status.nodes.filter(({ name }) => nodes.includes(name)).map(({ agent }) => agent.pid);
       const { members } = status.services.find(({ name }) => name === 'db');
       const servers = members.filter(({ node }) => nodes.includes(node)).map(({ pid }) => pid);
