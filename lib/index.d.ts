@@ -9,6 +9,7 @@ import type {
   Margin,
   QuorumStatus,
   RecoverOptions,
+  ShardingStatus,
 } from './sets.js';
 
 export * from './groups.js';
@@ -155,8 +156,10 @@ export interface MemberStatus {
   /** The member's data folder on its node. */
   data: string | null;
   restarts: number;
-  /** In a set that agents fail over: how far it is behind the leader, in its driver's unit. Null if that is not known. */
+  /** In a replica set other than etcd: how far it is behind the leader, in its driver's unit. Null if that is not known. */
   lag?: number | null;
+  /** In a sharded service, the name of its set. */
+  set?: string;
   /** Its state in its peer group. */
   membership?: MemberState;
   detail?: string;
@@ -169,6 +172,8 @@ export interface ServiceStatus {
   group?: { name: string; state: GroupState | null; healthy: boolean; holdups: Holdup[]; detail?: string };
   /** For a replica set. */
   quorum?: QuorumStatus;
+  /** For a sharded service. */
+  sharding?: ShardingStatus;
 }
 
 export interface Status {

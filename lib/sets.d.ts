@@ -23,6 +23,26 @@ export interface QuorumStatus {
   paused?: boolean;
 }
 
+/** One replica set of a sharded service. Members are named by their nodes. */
+export interface ShardStatus {
+  name: string;
+  /** Null if it takes no part in the sharded data. */
+  weight: number | null;
+  /** How many slots or buckets it has. */
+  load: number;
+  leader: string | null;
+  members: string[];
+  margin: Margin;
+}
+
+export interface ShardingStatus {
+  healthy: boolean;
+  /** What `load` counts: `slot` or `bucket`. */
+  unit: string;
+  sets: ShardStatus[];
+  detail?: string;
+}
+
 export interface LeaderOptions {
   signal?: AbortSignal;
   onProgress?(message: string): void;

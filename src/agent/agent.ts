@@ -67,7 +67,7 @@ export class Agent {
       case 'entrust':
         for (const [path, base64] of request.files) writeWhole(path, Buffer.from(base64, 'base64'));
         this.parts.get(request.service)?.peer?.door.reconnect();
-        (await this.members.get(request.service)?.driver())?.onEntrusted?.();
+        await this.members.get(request.service)?.takeUpCredentials();
         return null;
       case 'order':
         return this.inTurn(request.service, () => this.order(request.service, request.order));

@@ -1,14 +1,16 @@
+import { readFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { LineReader } from '../base/lines.ts';
 import { Redactor } from '../base/redact.ts';
-import type { Driver, DriverContext } from '../drivers/interface.ts';
+import type { Driver, ReplicaContext } from '../drivers/interface.ts';
+import { CREDENTIALS } from '../host/interface.ts';
 import { readFrom } from './logs.ts';
 import type { Supervisor } from './supervisor.ts';
 
 const QUOTED_LINES = 50;
 
 /** What a member's driver is given, with the member's supervisor as its server. */
-export function contextOf(supervisor: Supervisor): DriverContext<Record<string, unknown>> {
+export function contextOf(supervisor: Supervisor): ReplicaContext<Record<string, unknown>> {
   const { driver, env, folder, log } = supervisor.stored.assignment;
   const server = {
     get state() {
@@ -21,7 +23,11 @@ export function contextOf(supervisor: Supervisor): DriverContext<Record<string, 
     },
   };
   const given = driver as NonNullable<typeof driver>;
-  return { ...given, folder, privateFolder: dirname(log), env: { ...process.env, ...env }, server };
+  const privateFolder = dirname(log);
+  const at = (name: string) => `${privateFolder}/${name}`;
+  const passwords = () => JSON.parse(readFileSync(at(CREDENTIALS.passwords), 'utf8'));
+  const tls = { authority: at(CREDENTIALS.authority), identity: at(CREDENTIALS.identity) };
+  return { ...given, folder, privateFolder, env: { ...process.env, ...env }, server, passwords, tls };
 }
 
 export async function createDriver(supervisor: Supervisor): Promise<Driver | undefined> {

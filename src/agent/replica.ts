@@ -1,15 +1,13 @@
-import { once } from 'node:events';
-import { mkdirSync, readFileSync } from 'node:fs';
-import { createServer } from 'node:net';
+import { mkdirSync } from 'node:fs';
 import { systemClock } from '../base/clock.ts';
-import { endpoint } from '../base/endpoint.ts';
-import { codeOf, explain, MusterError, messageOf } from '../base/errors.ts';
+import { MusterError } from '../base/errors.ts';
 import { bounded } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
 import { readJson } from '../drivers/files.ts';
 import type { Driver, DriverDefinition, Launch, Order, ReplicaContext } from '../drivers/interface.ts';
+import { checkFree } from '../drivers/ports.ts';
 import { until } from '../drivers/until.ts';
-import { CREDENTIALS, type SetSpec } from '../host/interface.ts';
+import type { SetSpec } from '../host/interface.ts';
 import { type Charter, decodeRecord, memberIn, setKeys } from '../replication/charter.ts';
 import { firstCharter } from '../replication/edits.ts';
 import type { Memory } from '../replication/moves.ts';
@@ -73,13 +71,7 @@ export class AgentReplica implements Driver {
   }
 
   static async create(supervisor: Supervisor, definition: DriverDefinition): Promise<AgentReplica> {
-    const given = contextOf(supervisor);
-    const at = (name: string) => `${given.privateFolder}/${name}`;
-    const context = {
-      ...given,
-      passwords: () => JSON.parse(readFileSync(at(CREDENTIALS.passwords), 'utf8')),
-      tls: { authority: at(CREDENTIALS.authority), identity: at(CREDENTIALS.identity) },
-    };
+    const context = contextOf(supervisor);
     return new AgentReplica(
       supervisor,
       definition,
@@ -116,19 +108,8 @@ export class AgentReplica implements Driver {
     const { self, port, data } = this.context;
     mkdirSync(data, { recursive: true, mode: 0o700 });
     await this.primitives.vet();
-    if (isInPlace) return;
-    for (const each of [...(this.definition.ports?.(this.context) ?? [port]), this.set.healthPort]) {
-      const trial = createServer().listen(each, self.address);
-      await once(trial, 'listening').catch((error) => {
-        const why = codeOf(error) === 'EADDRINUSE' ? 'it is in use' : messageOf(error);
-        throw new MusterError(
-          'failed',
-          `it cannot listen on ${endpoint(self.address, each)}: ${why}`,
-          'Stop what listens there, which may be a server that its package started, or give the service another port.',
-        );
-      });
-      await once(trial.close(), 'close');
-    }
+    const ports = [...(this.definition.ports?.(this.context) ?? [port]), this.set.healthPort];
+    if (!isInPlace) await checkFree(self.address, ports);
   }
 
   begin(): void {
@@ -197,15 +178,8 @@ export class AgentReplica implements Driver {
     return member.between(() => bounded(retune, RETUNE_MS, 'its server', this.stopping.signal));
   }
 
-  /** A server that is down reads its new files when it starts. */
   onEntrusted(): void {
-    const { supervisor, context } = this;
     this.door.reconnect();
-    if (!supervisor.run) return;
-    const retune = async () => this.retune(supervisor.stored.assignment.driver?.options ?? {});
-    retune().catch((error) =>
-      logLine(context.privateFolder, `it cannot take up its new credentials: ${explain(error)}`),
-    );
   }
 
   /** Gives the identity of the data, which must be this set's. */

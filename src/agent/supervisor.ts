@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import { systemClock } from '../base/clock.ts';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
 import { isAlive, type ProcessIdentity } from '../base/processes.ts';
@@ -8,6 +9,7 @@ import type { ProcessState } from '../planner/observed.ts';
 import { withoutWaitingShell } from './command.ts';
 import { createDriver } from './driver.ts';
 import { endFamily, runRecorded } from './family.ts';
+import { logLine } from './logs.ts';
 import type { Stored } from './state.ts';
 
 const FIRST_BACKOFF_MS = 100;
@@ -71,6 +73,16 @@ export class Supervisor {
       .catch((error) => {
         if (!signal.aborted) throw error;
       });
+  }
+
+  /** It does not wait for the server. One that is down reads its new files when it starts. */
+  async takeUpCredentials(): Promise<void> {
+    const [driver, { assignment }] = [await this.driver(), this.stored];
+    driver?.onEntrusted?.();
+    if (!this.run) return;
+    driver?.retune?.(assignment.driver?.options ?? {}).catch((error) => {
+      logLine(dirname(assignment.log), `it cannot take up its new credentials: ${explain(error)}`);
+    });
   }
 
   /** Ends the process and its descendants, for good. */

@@ -36,8 +36,15 @@ export function realWorld(folder: string): World {
       if (!administer) throw new MusterError('failed', `this Muster has no driver "${name}"`);
       return administer(context);
     },
-    outputsOf: (driver, entrance) =>
-      drivers.find(({ name }) => name === driver.name)?.replication?.outputs({ ...driver, ...entrance }) ?? {},
+    sharded(name) {
+      const sharded = drivers.find((each) => each.name === name)?.sharded;
+      if (!sharded) throw new MusterError('failed', `this Muster has no driver "${name}"`);
+      return sharded;
+    },
+    outputsOf(driver, entrance) {
+      const { replication, sharded } = drivers.find(({ name }) => name === driver.name) ?? {};
+      return (replication ?? sharded)?.outputs({ ...driver, ...entrance }) ?? {};
+    },
     issuer: async () => (await import('../certificates/issuer.ts')).issuer,
     etcd: openEtcd,
     clusterStore: { address, exists: () => existsSync(address), connect: (isMade) => connectStore(address, isMade) },

@@ -7,6 +7,7 @@ import type {
   Margin,
   Preview,
   QuorumStatus,
+  ShardingStatus,
   Status,
 } from '../../lib/index.js';
 import { formatDuration } from '../base/clock.ts';
@@ -68,6 +69,16 @@ function quorumText(name: string, { leader, voters, learners, margin, detail, ep
   return plain(`${name}: ${lines.filter(Boolean).join('\n  ')}`);
 }
 
+function shardingText(name: string, { unit, sets, detail }: ShardingStatus): string {
+  const rows = sets.map(({ weight, load, leader, members, ...set }) =>
+    [name, set.name, String(weight ?? ''), weight === null ? '' : String(load), leader ?? '', members.join(', ')].map(
+      plain,
+    ),
+  );
+  const titles = ['SERVICE', 'SET', 'WEIGHT', `${unit.toUpperCase()}S`, 'LEADER', 'MEMBERS'];
+  return [rows.length > 0 && titled(titles, rows), detail && plain(`${name}: ${detail}`)].filter(Boolean).join('\n');
+}
+
 export function statusText({ deployment, healthy, nodes, services }: Status): string {
   const state = (word: string) => paint(['up', 'ready', 'started', 'none'].includes(word) ? 'green' : 'red', word);
   const nodeRows = nodes.map((node) => [
@@ -105,6 +116,7 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
     titled(['SERVICE', 'NODE', 'STATE', 'PID', 'RESTARTS'], memberRows),
     ...groups,
     ...services.flatMap(({ name, quorum }) => (quorum ? quorumText(name, quorum) : [])),
+    ...services.flatMap(({ name, sharding }) => (sharding ? shardingText(name, sharding) : [])),
     healthy ? `${deployment} is healthy.` : `${deployment} is ${paint('red', 'not healthy')}.`,
   ].join('\n\n');
 }

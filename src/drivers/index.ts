@@ -5,5 +5,6 @@ import { memcached } from './memcached/index.ts';
 import { postgres } from './postgres/index.ts';
 import { tarantool } from './tarantool/index.ts';
 import { valkey } from './valkey/index.ts';
+import { valkeyCluster } from './valkey-cluster/index.ts';
 
-export const drivers: DriverDefinition[] = [cassandra, etcd, memcached, postgres, tarantool, valkey];
+export const drivers: DriverDefinition[] = [cassandra, etcd, memcached, postgres, tarantool, valkey, valkeyCluster];

@@ -1,6 +1,9 @@
+import type { Duplex } from 'node:stream';
 import type * as z from 'zod/mini';
 import type { HookContext, Hooks } from '../../lib/groups.js';
 import type { Json } from '../../lib/index.js';
+import type { DriverUse, NodeSpec, Sharding } from '../plan/model.ts';
+import type { Layout, Placed, Review, ShardEdit } from '../planner/layout.ts';
 import type { ProcessState, Seat, SetView } from '../planner/observed.ts';
 import type { Entrance } from '../planner/outputs.ts';
 import type { Grant, Passwords } from '../planner/records.ts';
@@ -91,8 +94,18 @@ export interface ReplicaContext<Options> extends DriverContext<Options> {
   tls: { authority: string; identity: string };
 }
 
+/** How clients get into a store that has passwords. */
+interface Logins<Options> {
+  /** Those who get a generated password, besides the administrator. */
+  users?(options: Options): string[];
+  /** The outputs that it has besides those of every such service. */
+  outputNames?: string[];
+  /** `admin_url`, `admin_password`, `users`, and any more. */
+  outputs(service: { port: number; options: Options } & Entrance): Record<string, Json>;
+}
+
 /** What makes a driver's service a replica set that its members' agents fail over. */
-export interface Replication<Options> {
+export interface Replication<Options> extends Logins<Options> {
   /**
    * `enforced`: the server holds commits back for the followers that it is told to. `observed`: a client can ask
    * how many followers have a write, and any of them counts. `none`: neither.
@@ -102,12 +115,6 @@ export interface Replication<Options> {
   isForgetful?: boolean;
   /** Every member takes writes, so there is no failover, and no member's data is ever rewound. */
   isEveryoneWritable?(options: Options): boolean;
-  /** Those who get a generated password, besides the administrator. */
-  users?(options: Options): string[];
-  /** The outputs that it has besides those of every such set. */
-  outputNames?: string[];
-  /** `admin_url`, `admin_password`, `users`, and any more. */
-  outputs(service: { port: number; options: Options } & Entrance): Record<string, Json>;
   /** Imports the driver's code, which only the agent needs. */
   create(context: ReplicaContext<Options>): Promise<Primitives<Options>>;
 }
@@ -148,6 +155,63 @@ export interface StoreAdmin extends SetAdmin {
   shrink(seat: Seat): Promise<void>;
 }
 
+/** A server of a sharded service, which may or may not be in its cluster. */
+export interface ShardServer {
+  node: string;
+  /** Absent until the ledger has it. */
+  memberId?: string;
+  /** The id under which it joined, if that is on record. */
+  seatId?: string;
+  /** The cluster that it is in is the service's: it has a seat, or is the founder. */
+  isAnchor: boolean;
+  address: string;
+  driver: DriverUse;
+  /** Its folder, if Muster runs it. */
+  folder?: string;
+  /** Runs a command on its machine, and gives that one's input and output. */
+  relay(command: string[]): Promise<Duplex>;
+  /** A TCP connection from its machine. Undefined if the machine is this one. */
+  tunnel(endpoint: string): Promise<Duplex | undefined>;
+}
+
+export interface ShardContext {
+  service: string;
+  /** All three are asked anew each time. The servers are those on machines that answer. */
+  servers(): Promise<ShardServer[]>;
+  passwords(): Passwords | undefined;
+  authority(): string | undefined;
+  signal: AbortSignal;
+}
+
+/** The primitives of a sharded service. As with a `SetAdmin`, a change is tried once, and the next view tells. */
+export interface ShardAdmin extends Pick<SetAdmin, 'view' | 'remove' | 'close'> {
+  /** Takes a server a step towards being in its set. The first founds the cluster, and the first of a set leads it. */
+  join(layout: Layout, set: Placed, node: string): Promise<void>;
+  /** With `isForced`, the set has no leader to hand over. */
+  transfer(view: SetView, to: Seat, isForced?: boolean): Promise<void>;
+  edit(layout: Layout, edit: ShardEdit): Promise<void>;
+  /** Moves data for a moment, or has the store get on with that. */
+  move(layout: Layout): Promise<void>;
+}
+
+/** What makes a driver's service several replica sets, whose leaders the store elects. */
+export interface Sharded<Options = Record<string, unknown>> extends Logins<Options> {
+  /** What each set, each instance and the service may say besides. Only an instance's keys reach its server. */
+  setKeys: z.core.$ZodLooseShape;
+  instanceKeys: z.core.$ZodLooseShape;
+  clusterKeys: z.core.$ZodLooseShape;
+  /** The service's keys that are only for servers that Muster runs, and those only for external ones. */
+  runKeys: string[];
+  externalKeys: string[];
+  check(
+    service: { driver: DriverUse; sharding: Sharding; specs: ReadonlyMap<string, NodeSpec> },
+    fault: (path: (string | number)[], message: string, hint?: string) => void,
+  ): void;
+  /** How the cluster differs from the plan, apart from who is in it. It is pure. */
+  review(layout: Layout): Review;
+  administer(context: ShardContext): Promise<ShardAdmin>;
+}
+
 export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$ZodLooseShape> {
   name: string;
   /** For what the plan does not say. */
@@ -165,8 +229,9 @@ export interface DriverDefinition<Keys extends z.core.$ZodLooseShape = z.core.$Z
   /** Keys that name a file. It is copied to each member, and the driver gets its path within the member's folder. */
   fileKeys?: string[];
   /** Imports the driver's code, which only the agent needs. A driver has either this or `replication`. */
-  create?(context: DriverContext<z.output<z.ZodMiniObject<Keys>>>): Promise<Driver>;
+  create?(context: ReplicaContext<z.output<z.ZodMiniObject<Keys>>>): Promise<Driver>;
   replication?: Replication<z.output<z.ZodMiniObject<Keys>>>;
-  /** For a replica set that elects its own leader. A driver with neither this nor `replication` makes a peer group. */
+  sharded?: Sharded<z.output<z.ZodMiniObject<Keys>>>;
+  /** For a replica set that elects its own leader. A driver with none of these three makes a peer group. */
   administer?(context: SetContext<z.output<z.ZodMiniObject<Keys>>>): Promise<StoreAdmin>;
 }

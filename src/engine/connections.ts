@@ -17,7 +17,7 @@ export interface Connections {
 }
 
 export interface Connecting {
-  plan: Pick<Plan, 'store'>;
+  plan: Plan;
   /** The deployment's id, if that is not on record yet. */
   id?: string;
   /** The caller's, and the lock's. */
@@ -32,7 +32,7 @@ export async function connected<T>(
 ): Promise<T> {
   const { signal, release } = linkedSignal(...signals);
   const fleet = new Fleet(world, { id, name: ledger.name }, signal);
-  const stores = new Stores(world, ledger, fleet, plan.store, signal);
+  const stores = new Stores(world, ledger, fleet, plan, signal);
   const reach = { world, ledger, fleet, stores, signal };
   try {
     return await use({ ...reach, observer: new Observer(reach) });

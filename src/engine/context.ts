@@ -2,6 +2,7 @@ import type { Event } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 import type { Content, Host } from '../host/interface.ts';
 import type { Plan } from '../plan/model.ts';
+import type { Reviewer } from '../planner/layout.ts';
 import type { Goal } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import type { Situation } from '../planner/steps.ts';
@@ -28,8 +29,15 @@ export interface StepContext extends Run {
   progress(message: string): void;
 }
 
-export function situationOf({ plan, ledger, observer, goal, world }: Run): Situation {
-  return { plan, records: ledger, observed: observer.observed, goal, driverOutputs: world.outputsOf };
+export function situationOf({
+  plan,
+  ledger,
+  observer,
+  goal,
+  world,
+}: Pick<Run, 'plan' | 'ledger' | 'observer' | 'goal' | 'world'>): Situation {
+  const review: Reviewer = (layout) => world.sharded(layout.driver.name).review(layout);
+  return { plan, records: ledger, observed: observer.observed, goal, driverOutputs: world.outputsOf, review };
 }
 
 export function nodeOf({ ledger }: Run, name: string): NodeRecord {

@@ -13,6 +13,7 @@ import { bringUp } from './member-steps.ts';
 import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
 import { remove } from './removal.ts';
 import { admit, configure, consult, dissolve, expel, transfer } from './set-steps.ts';
+import { appoint, awaitLeader, edit, join, rebalance } from './shard-steps.ts';
 
 /** A step comes up again after a once program, and for each further remedy. More than this is a loop. */
 const MOST_TURNS = 8;
@@ -132,6 +133,16 @@ function perform(context: StepContext, work: Work): Promise<void> {
       return transfer(context, work);
     case 'expel':
       return expel(context, work);
+    case 'shard-leader':
+      return awaitLeader(context, work);
+    case 'shard-admit':
+      return join(context, work);
+    case 'shard-appoint':
+      return appoint(context, work);
+    case 'shard-edit':
+      return edit(context, work);
+    case 'shard-move':
+      return rebalance(context, work);
     case 'dissolve':
       return dissolve(context, work.service);
     case 'certify':

@@ -4,7 +4,7 @@
 import { digest } from '../base/digest.ts';
 import type { KeyPair } from '../certificates/interface.ts';
 import type { Credentials } from '../host/interface.ts';
-import { CONSENSUS, isLed, type Service } from '../plan/model.ts';
+import { CONSENSUS, hasPasswords, isSharded, type Service } from '../plan/model.ts';
 import {
   adminOf,
   orphansIn,
@@ -73,12 +73,12 @@ export async function certifyAdmin(run: Run, service: string, terms: string): Pr
   const { journal, ledger, plan, world } = run;
   const name = adminOf(service);
   const holder = { kind: 'admin', service, label: `the administrator of ${service}` } as const;
-  const led = plan.services.find((each) => each.name === service)?.driver?.led;
-  if (led) {
+  const planned = plan.services.find((each) => each.name === service)?.driver?.users;
+  if (planned) {
     const fresh = () => world.newId() + world.newId();
     // A user who has left the plan keeps the password, which members that are yet to be updated still ask for.
     const { admin = fresh(), replication = fresh(), users: earlier } = ledger.credentials.get(name)?.passwords ?? {};
-    const users = { ...Object.fromEntries((led.users ?? []).map((user) => [user, fresh()])), ...earlier };
+    const users = { ...Object.fromEntries(planned.map((user) => [user, fresh()])), ...earlier };
     const record = { ...holder, certificates: [], terms, passwords: { admin, replication, users } };
     await authorityOf(run);
     return journal.commit(
@@ -117,20 +117,21 @@ const forServer: Preparation = async (run, { name: service }, { id, node }, { ge
 
 const forClient: Preparation = async (run, service, { id, node }, { generation, endpoints }, label) => {
   const { ledger, plan } = run;
-  const [{ store }, { name, peering }] = [plan, service];
+  const { name, peering } = service;
+  const store = isSharded(service) ? undefined : plan.store;
   const holder = { kind: 'client', service: CONSENSUS, label } as const;
-  const files: Credentials = store.kind === 'existing' ? { store: JSON.stringify(store.access) } : {};
-  if (store.kind !== 'consensus' && !isLed(service))
+  const files: Credentials = store?.kind === 'existing' ? { store: JSON.stringify(store.access) } : {};
+  if (store?.kind !== 'consensus' && !hasPasswords(service))
     return { files, record: { ...holder, certificates: ledger.credentials.get(id)?.certificates ?? [] } };
   const { ca, pair, record } = await issue(run, id, holder, {
     name: id,
-    address: isLed(service) ? nodeOf(run, node).address : undefined,
+    address: hasPasswords(service) ? nodeOf(run, node).address : undefined,
   });
-  if (isLed(service)) {
+  if (hasPasswords(service)) {
     const passwords = JSON.stringify(ledger.credentials.get(adminOf(name))?.passwords);
     Object.assign(files, { authority: ca, identity: pair.cert + pair.key, passwords });
   }
-  if (store.kind !== 'consensus') return { files, record };
+  if (store?.kind !== 'consensus') return { files, record };
   const grants = [{ prefix: prefixOf(ledger, peering?.group ?? name), mayWrite: !peering?.isWatcher }];
   await admit(run, id, grants);
   const access: EtcdAccess = {

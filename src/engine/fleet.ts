@@ -1,6 +1,7 @@
 import type { Host } from '../host/interface.ts';
+import type { NodeSpec } from '../plan/model.ts';
 import type { NodeRecord } from '../planner/records.ts';
-import type { Provider } from '../providers/interface.ts';
+import type { Provider, Visit } from '../providers/interface.ts';
 import type { World } from './world.ts';
 
 /** A run's providers, and its connection to each node, which is made when first needed and again if it breaks. */
@@ -10,6 +11,7 @@ export class Fleet {
   private readonly signal: AbortSignal;
   private readonly providers = new Map<string, Promise<Provider>>();
   private readonly hosts = new Map<string, Promise<Host | undefined>>();
+  private readonly visits = new Map<string, Promise<Visit | undefined>>();
   private readonly opened = new Set<Host>();
 
   constructor(world: World, deployment: { id: string; name: string }, signal: AbortSignal) {
@@ -18,7 +20,7 @@ export class Fleet {
     this.signal = signal;
   }
 
-  provider({ spec }: NodeRecord): Promise<Provider> {
+  provider({ spec }: Pick<NodeRecord, 'spec'>): Promise<Provider> {
     const provider = this.providers.get(spec.provider) ?? this.world.provider(spec.provider, this.deployment);
     this.providers.set(spec.provider, provider);
     return provider;
@@ -41,13 +43,25 @@ export class Fleet {
     return host;
   }
 
+  /** For a node that has yet to be launched. Undefined if that is what would make its machine. */
+  visit(spec: NodeSpec): Promise<Visit | undefined> {
+    const open = async () => {
+      const visit = await (await this.provider({ spec })).visit?.(spec, this.signal);
+      if (visit) this.opened.add(visit.host);
+      return visit;
+    };
+    const visit = this.visits.get(spec.name) ?? open();
+    this.visits.set(spec.name, visit);
+    return visit;
+  }
+
   adopt(node: NodeRecord, host: Host): void {
     this.opened.add(host);
     this.hosts.set(node.id, Promise.resolve(host));
   }
 
   async close(): Promise<void> {
-    await Promise.allSettled(this.hosts.values());
+    await Promise.allSettled([...this.hosts.values(), ...this.visits.values()]);
     await Promise.all([...this.opened].map((host) => host.close()));
     await Promise.allSettled([...this.providers.values()].map(async (provider) => (await provider).close()));
   }

@@ -3,8 +3,10 @@
 import type { LeaderOptions, Leadership } from '../../lib/sets.js';
 import { MusterError } from '../base/errors.ts';
 import { unknownName } from '../base/suggest.ts';
-import { CONSENSUS, inOrderOfPriority, type Service } from '../plan/model.ts';
-import { labelOf, replicasOf } from '../planner/seats.ts';
+import { CONSENSUS, inOrderOfPriority, isSharded, type Service } from '../plan/model.ts';
+import type { Seat } from '../planner/observed.ts';
+import type { MemberRecord } from '../planner/records.ts';
+import { labelOf, replicasOf, seatOf, setAround } from '../planner/seats.ts';
 import { revised } from '../replication/charter.ts';
 import { opened } from '../replication/election.ts';
 import type { Run } from './context.ts';
@@ -14,11 +16,18 @@ import { asStep } from './single-step.ts';
 import { type Decide, handOver, type Sight, steer, unlessQuorum } from './steering.ts';
 import type { World } from './world.ts';
 
-async function steerTo(run: Run, service: Service, { onProgress }: LeaderOptions, decide: Decide): Promise<Leadership> {
+/** In a sharded service, it is about the set of `member`. */
+async function steerTo(
+  run: Run,
+  service: Service,
+  { onProgress }: LeaderOptions,
+  decide: Decide,
+  member?: MemberRecord,
+): Promise<Leadership> {
   let last: Sight | undefined;
   await steer({ ...run, progress: (message) => onProgress?.(message) }, service, (sight) => {
-    last = sight;
-    return decide(sight);
+    last = sight.around(member && sight.seatOf(member));
+    return decide(last);
   });
   const { view } = last as Sight;
   const seat = view.seats.find(({ id }) => id === view.leader);
@@ -45,23 +54,29 @@ export function switchover(
         members.map(({ node }) => node),
         'Nodes',
       );
+    if (!heir && isSharded(service))
+      throw new MusterError('invalid', `"${name}" has a leader for each set`, 'Name the new one with --to NODE.');
     await run.observer.outwait(name);
-    const { view: first } = run.observer.observed.sets.get(name) ?? {};
+    const whole = run.observer.observed.sets.get(name)?.view;
+    const first = whole && setAround(whole, heir && seatOf(ledger, whole, heir));
     let isForced = false;
-    return steerTo(run, service, options, (sight) => {
+    const force = async (seat: Seat) => {
+      if (whole?.shards) await (await run.stores.sharded(name)).transfer(whole, seat, true);
+      else
+        await run.stores
+          .led(name)
+          .edit((charter) => opened(charter, 'forced', world.clock.now(), seat.id), { isForced: true });
+      isForced = true;
+    };
+    const decide: Decide = (sight) => {
       const { view } = sight;
       const [seat, leader] = [heir && sight.seatOf(heir), view.seats.find(({ id }) => id === view.leader)];
       if (leader && (heir ? leader === seat : leader.id !== first?.leader)) return undefined;
-      if (!leader && !first?.leader && seat && view.failover && !isForced) {
-        if (!acceptDataLoss.includes(name)) throw mayLackWrites(name, seat.name, view.failover.detail);
+      if (!leader && !first?.leader && seat?.isLed && !isForced) {
+        if (!acceptDataLoss.includes(name)) throw mayLackWrites(name, seat.name, view.failover?.detail);
         if (seat.position === undefined)
           throw new MusterError('failed', `${to} has no server that answers`, '"muster repair" starts it.');
-        return async () => {
-          await run.stores
-            .led(name)
-            .edit((charter) => opened(charter, 'forced', world.clock.now(), seat.id), { isForced: true });
-          isForced = true;
-        };
+        return () => force(seat);
       }
       if (!leader) return unlessQuorum(name, sight, 'failed');
       if (!heir)
@@ -75,7 +90,8 @@ export function switchover(
         `${to} is not a voter that keeps up with the leader of "${name}"`,
         '"muster status" says why.',
       );
-    });
+    };
+    return steerTo(run, service, options, decide, heir);
   });
 }
 

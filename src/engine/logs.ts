@@ -4,7 +4,7 @@ import { LineReader } from '../base/lines.ts';
 import { linkedSignal } from '../base/signals.ts';
 import { unknownName } from '../base/suggest.ts';
 import type { LogName } from '../host/interface.ts';
-import { isLed } from '../plan/model.ts';
+import { hasPasswords } from '../plan/model.ts';
 import { type MemberRecord, memberKey } from '../planner/records.ts';
 import { Fleet } from './fleet.ts';
 import type { Ledger } from './ledger.ts';
@@ -87,7 +87,7 @@ class LogTail {
         this.counts.set(key, count);
         const record = ledger.members.get(key);
         const hooks =
-          record && (record.isAttached || isLed(record.setup)) ? await this.readOnNode(record, 'hooks') : [];
+          record && (record.isAttached || hasPasswords(record.setup)) ? await this.readOnNode(record, 'hooks') : [];
         const all = [...fresh, ...hooks, ...(record?.isSupervised ? await this.readOnNode(record, 'run') : [])];
         return all.map(([program, line]) => ({ service, node, program, line: ledger.redactor.text(line) }));
       });

@@ -1,11 +1,11 @@
 import { MusterError } from '../base/errors.ts';
 import type { ProcessSpec, StagedFile } from '../host/interface.ts';
-import { hasProcess, isLed, isPeerGroup, isReplicaSet } from '../plan/model.ts';
+import { hasPasswords, hasProcess, isLed, isPeerGroup, isReplicaSet } from '../plan/model.ts';
 import { mayAdjust } from '../planner/actions.ts';
 import type { MemberInputs } from '../planner/inputs.ts';
 import { isRestarting } from '../planner/margins.ts';
 import { type MemberRecord, memberKey } from '../planner/records.ts';
-import { hasQuorum } from '../planner/seats.ts';
+import { hasQuorum, seatOf, setAround } from '../planner/seats.ts';
 import type { Action, MemberWork } from '../planner/steps.ts';
 import { attach, follow } from './attachment.ts';
 import type { StepContext } from './context.ts';
@@ -61,7 +61,9 @@ class MemberStep {
     this.context = member.context;
     this.work = work;
     this.inputs = inputs;
-    this.hadLeader = hasQuorum(member.context.observer.observed.sets.get(work.service.name)?.view);
+    const { observer, ledger } = member.context;
+    const view = observer.observed.sets.get(work.service.name)?.view;
+    this.hadLeader = hasQuorum(view && setAround(view, seatOf(ledger, view, member.record)));
   }
 
   async run(): Promise<void> {
@@ -107,7 +109,7 @@ class MemberStep {
     const keepsFiles = (['files', 'templates'] as const).every(
       (kind) => record.staged?.[kind] === inputs.digests[kind],
     );
-    if (isLed(work.service) && record.isSupervised && keepsFiles && !this.has('boot')) {
+    if (hasPasswords(work.service) && record.isSupervised && keepsFiles && !this.has('boot')) {
       const planned = { ...record, setup: inputs.setup };
       await (await member.host()).vet(planned, processOf(context, planned, inputs), context.signal);
     }
@@ -255,7 +257,7 @@ class MemberStep {
 
   private async ready(): Promise<void> {
     await awaitReady(this.member);
-    if (isLed(this.work.service))
+    if (hasPasswords(this.work.service))
       await awaitService(this.context, this.work.service, this.member.record, this.hadLeader);
     await this.member.save({ phase: 'serving', done: this.doneWith('ready') });
   }

@@ -2,7 +2,7 @@ import type { Clock } from '../base/clock.ts';
 import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { groupBy } from '../base/group.ts';
 import type { Host } from '../host/interface.ts';
-import { CONSENSUS, hasProbe, type NodeSpec, type Plan } from '../plan/model.ts';
+import { CONSENSUS, hasProbe, isExternal, type NodeSpec, type Plan } from '../plan/model.ts';
 import { storeChange } from '../planner/groups.ts';
 import { isSameAccess } from '../planner/nodes.ts';
 import {
@@ -29,7 +29,7 @@ const ELECTION = { patienceMs: 2500, pauseMs: 250 };
 
 /** Just after an election, followers have yet to turn to the winner. */
 const isSettling = (view: SetView): boolean =>
-  view.leader === undefined ||
+  (view.shards ? view.shards.unsettled !== undefined : view.leader === undefined) ||
   view.seats.some(({ isLed, isVoter, isUp, position }) => isLed && isVoter && !isUp && position !== undefined);
 
 export type Probing = (member: MemberRecord) => boolean;
@@ -70,7 +70,7 @@ export class Observer {
     const isFirst = this.looks.size + this.observed.groups.size === 0;
     await Promise.all([...[...this.ledger.nodes.values()].map(look), isFirst && this.lookAtStores(plan)]);
     // These are asked through their nodes, and by now it is known which of those answer.
-    if (isFirst) await this.lookAtSets(true);
+    if (isFirst) await Promise.all([this.lookAtSets(true), this.lookAtSharded(plan)]);
     return this.observed;
   }
 
@@ -112,9 +112,16 @@ export class Observer {
 
   private async lookAtSets(areLed: boolean): Promise<void> {
     const sets = [...this.ledger.sets].filter(
-      ([, { state, isLed = false }]) => state === 'founded' && isLed === areLed,
+      ([, { state, isLed = false, isSharded }]) => state === 'founded' && !isSharded && isLed === areLed,
     );
     await Promise.all(sets.map(([service]) => this.outwait(service)));
+  }
+
+  /** An external cluster is there before the ledger has it. */
+  private async lookAtSharded({ services }: Plan): Promise<void> {
+    const recorded = [...this.ledger.sets].flatMap(([service, { isSharded }]) => (isSharded ? service : []));
+    const external = services.filter(isExternal).map(({ name }) => name);
+    await Promise.all([...new Set([...recorded, ...external])].map((service) => this.outwait(service)));
   }
 
   private async lookAtStores(plan: Plan): Promise<void> {
@@ -192,7 +199,7 @@ export class Observer {
     if (isSupervised && agent && !process?.pid) {
       return { kind: 'down', detail: `its process ${process?.lastExit ?? 'is not running'}` };
     }
-    if (this.isProbed(member) && staged && hasProbe(setup) && (agent || !setup.driver)) {
+    if (this.isProbed(member) && staged && hasProbe(setup) && (agent || !setup.driver || isExternal(setup))) {
       const timeoutMs = Math.min(setup.probeTimeoutMs, setup.timeoutMs);
       const call = { timeoutMs, pid: process?.pid, signal: this.signal };
       const { fault, lines } = await probe(this.ledger, host, member, call);

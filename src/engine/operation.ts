@@ -5,12 +5,12 @@ import { unknownName } from '../base/suggest.ts';
 import type { Content } from '../host/interface.ts';
 import type { Plan } from '../plan/model.ts';
 import { type Allowance, refusalOf, reviewKey } from '../planner/guards.ts';
-import { planWarnings, previewSteps, servicesDisturbed } from '../planner/index.ts';
+import { planWarnings, previewSteps, servicesDisturbed, withoutRecording } from '../planner/index.ts';
 import { type Goal, PLAIN_GOAL } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import { describeStep, type Situation, type Step } from '../planner/steps.ts';
 import { type Connecting, type Connections, connected } from './connections.ts';
-import type { Run } from './context.ts';
+import { type Run, situationOf } from './context.ts';
 import { converge } from './converge.ts';
 import { recordFailovers } from './failovers.ts';
 import { type Change, Journal } from './journal.ts';
@@ -53,11 +53,12 @@ async function survey(
 ): Promise<Survey> {
   const { plan } = intent;
   ledger.redactor.add(plan.secrets);
-  const observed = await observer.observeAll(plan, isProbed);
-  const situation = { plan, records: ledger, observed, goal, driverOutputs: world.outputsOf };
+  await observer.observeAll(plan, isProbed);
+  const situation = situationOf({ world, ledger, observer, plan, goal });
   const steps = previewSteps(situation);
   const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation, steps)];
-  return { situation, steps, preview: { deployment: ledger.name, steps: steps.map(describeStep), warnings } };
+  const shown = withoutRecording(situation, steps).map(describeStep);
+  return { situation, steps, preview: { deployment: ledger.name, steps: shown, warnings } };
 }
 
 /** No member is taken out on the strength of others that only the ledger says are ready. */
@@ -164,7 +165,7 @@ async function approve(run: Run, found: Survey, intent: Intent, operation: Opera
   const refusal = refusalOf(steps, { dataLoss, reviewed: intent.reviewed });
   if (refusal) throw refusal;
   const destructive = steps.filter((step) => step.destructive);
-  const isChange = steps.length > 0 && (intent.source !== undefined || run.goal.isTeardown);
+  const isChange = preview.steps.length > 0 && (intent.source !== undefined || run.goal.isTeardown);
   if (!intent.reviewed && (isChange || destructive.length > 0)) await getConsent(preview, operation);
   if (intent.recheck) {
     await run.observer.lookAtSet(intent.recheck);

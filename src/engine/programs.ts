@@ -76,7 +76,7 @@ export async function probe(
   call: Omit<Invocation, 'name'> & { timeoutMs: number },
 ): Promise<Omit<Outcome, 'written'>> {
   const { commands, driver } = member.setup;
-  const fault = driver && (await host.probe(member, call.timeoutMs, call.signal));
+  const fault = driver && !driver.isExternal && (await host.probe(member, call.timeoutMs, call.signal));
   if (fault) return { exit: 1, lines: [], fault: ledger.redactor.text(fault) };
   return commands.ready ? invoke(ledger, host, member, { ...call, name: 'ready' }) : { exit: 0, lines: [] };
 }

@@ -27,7 +27,7 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
     await member.stop();
     const files = record.files.map(([path]) => path);
     const aside = await (await member.host()).remove(record, files, record.setup.stopTimeoutMs, signal);
-    const kept = record.setup.driver?.led?.dataFolder ?? aside;
+    const kept = record.setup.driver?.dataFolder ?? aside;
     if (kept)
       context.emit({ type: 'warning', message: `the data of ${record.service} is kept on ${record.node}, in ${kept}` });
   }

@@ -1,11 +1,11 @@
 // What replica sets and certificates add to `status`.
 
 import type { ServiceStatus } from '../../lib/index.js';
-import { isLed, isReplicaSet } from '../plan/model.ts';
+import { isLed, isReplicaSet, isSharded } from '../plan/model.ts';
 import { isDue } from '../planner/credentials.ts';
 import { marginOf, noQuorum, voicesOf } from '../planner/margins.ts';
 import type { MemberRecord } from '../planner/records.ts';
-import { hasQuorum, seatOf, setStandingOf, strangersIn } from '../planner/seats.ts';
+import { hasQuorum, seatOf, setAround, setStandingOf, strangersIn } from '../planner/seats.ts';
 import type { Situation } from '../planner/steps.ts';
 import type { Condition } from './group-status.ts';
 
@@ -18,7 +18,8 @@ const ALARMS: Record<string, (service: string) => string> = {
 export function quorumStatus({ plan, records, observed }: Situation, service: string): Pick<ServiceStatus, 'quorum'> {
   const set = records.sets.get(service);
   const isPlanned = plan.services.some((each) => each.name === service && isReplicaSet(each) && each.nodes.length > 0);
-  if (!set && !isPlanned) return {};
+  if ((!set && !isPlanned) || set?.isSharded || plan.services.some((each) => each.name === service && isSharded(each)))
+    return {};
   const { view, error } = observed.sets.get(service) ?? {};
   if (!view || set?.state !== 'founded') {
     const unfinished = set?.state === 'recovering' ? 'its recovery is unfinished' : 'it has yet to be founded';
@@ -72,13 +73,15 @@ export function replicaCondition(
   if (standing === 'outside') return ['pending', 'it has yet to join'];
   const seat = view && seatOf(records, view, member);
   if (seat?.isVoter === false) return ['pending', seat.detail ?? 'it is a learner'];
-  if (seat?.isUp && hasQuorum(view)) return alone;
+  if (seat?.isUp && view && hasQuorum(setAround(view, seat))) return alone;
   return ['down', seat?.isLed ? (seat.detail ?? 'it has no leader to follow') : 'it is not in touch with a quorum'];
 }
 
 export function lagOf({ records, observed }: Situation, member: MemberRecord | undefined): { lag?: number | null } {
   const view = member && observed.sets.get(member.service)?.view;
-  return member && isLed(member.setup) ? { lag: (view && seatOf(records, view, member)?.lag) ?? null } : {};
+  return member && (isLed(member.setup) || isSharded(member.setup))
+    ? { lag: (view && seatOf(records, view, member)?.lag) ?? null }
+    : {};
 }
 
 export function certificateWarnings({ records, observed: { nowMs } }: Situation): string[] {

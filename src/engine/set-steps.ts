@@ -49,10 +49,11 @@ export async function admit(context: StepContext, { service, node }: WorkOf<'adm
   const { name } = service;
   const member = activeOn(context, name, node);
   const { address = '' } = nodeOf(context, node);
+  const admin = await context.stores.single(name);
   let found: { seat: Seat; peers: Seat[] } | undefined;
   context.progress(isLed(service) ? 'adding it to the record' : 'adding a learner');
   await steer(context, service, (sight) => {
-    const { view, admin } = sight;
+    const { view } = sight;
     const seat = sight.seatOf(member.record);
     found = seat && { seat, peers: view.seats };
     if (!seat && member.record.seat) return removedMeanwhile(name);
@@ -79,8 +80,7 @@ export async function admit(context: StepContext, { service, node }: WorkOf<'adm
     if (!latest.isUp && !latest.isLed)
       return new MusterError('failed', `${node} does not answer as a member of "${name}"`);
     return (
-      unlessQuorum(name, sight) ??
-      (latest.isVoter && latest.isUp ? undefined : () => sight.admin.promote(sight.view, latest))
+      unlessQuorum(name, sight) ?? (latest.isVoter && latest.isUp ? undefined : () => admin.promote(sight.view, latest))
     );
   });
   if (service.commands.ready) await awaitReady(member);
@@ -94,26 +94,33 @@ const removedMeanwhile = (service: string) =>
   );
 
 export function transfer(context: StepContext, { service, member, to }: WorkOf<'transfer'>): Promise<void> {
-  return steer(context, service, (sight) => {
-    const seat = sight.seatOf(member);
+  return steer(context, service, (whole) => {
+    const seat = whole.seatOf(member);
+    const sight = whole.around(seat);
     return unlessQuorum(service.name, sight) ?? (seat && handOver(sight, seat, [to, ...inOrderOfPriority(service)]));
   });
 }
 
-export async function expel(context: StepContext, { service, member, stranger }: WorkOf<'expel'>): Promise<void> {
+export async function expel(context: StepContext, work: WorkOf<'expel'>): Promise<void> {
+  const { service, member, stranger, isAtRisk } = work;
   const { name } = service;
-  await steer(context, service, (sight) => {
-    const { view, voices, admin } = sight;
-    const seat = member ? sight.seatOf(member) : view.seats.find(({ id }) => id === stranger?.id);
-    const objection = unlessQuorum(name, sight);
-    if (objection || !seat) return objection;
+  await steer(context, service, (whole) => {
+    const seat = member ? whole.seatOf(member) : whole.view.seats.find(({ id }) => id === stranger?.id);
+    if (!seat) return unlessQuorum(name, whole);
+    const sight = whole.around(seat);
+    const { view, voices } = sight;
     const remove = async () => {
-      await admin.remove(view, seat);
+      await sight.remove(seat);
       // Its own step stops it for good, and fails if that cannot be done.
       if (member) await halt(context, member).catch((error) => context.progress(messageOf(error)));
     };
+    const shard = view.shards?.sets.find(({ id }) => id === seat.shard);
+    const isSpare =
+      shard && (shard.load === 0 ? isAtRisk || !shard.hasOtherData : isAtRisk && !view.seats.some(({ isUp }) => isUp));
+    if (isSpare) return handOver(sight, seat, inOrderOfPriority(service)) ?? remove;
     const leaver = voices.get(seat.id) as Voice;
     return (
+      unlessQuorum(name, sight) ??
       objectionToRemoving(name, [...voices.values()], leaver) ??
       handOver(sight, seat, inOrderOfPriority(service)) ??
       remove

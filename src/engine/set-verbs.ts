@@ -25,7 +25,7 @@ export function findSet(
   name: string,
   kind: 'etcd' | 'any' = 'etcd',
 ): { service: Service; set: SetRecord } {
-  const sets = new Map([...ledger.sets].filter(([, { isLed }]) => kind === 'any' || !isLed));
+  const sets = new Map([...ledger.sets].filter(([, { isLed, isSharded }]) => kind === 'any' || !(isLed || isSharded)));
   const [service, set] = [plan.services.find((each) => each.name === name), sets.get(name)];
   if (service && set && set.state !== 'founding') return { service, set };
   if (service && set)
@@ -50,6 +50,10 @@ export async function toRecover(ledger: Ledger, options: Recovering): Promise<In
   }
   const plan = await standingPlan(ledger);
   const { set } = findSet(ledger, plan, name, 'any');
+  if (set.isSharded) {
+    const hint = `"muster switchover ${name} --to NODE --accept-data-loss=${name}" gives a set a leader.`;
+    throw new MusterError('invalid', `"${name}" is sharded, and is recovered one set at a time`, hint);
+  }
   if (set.isLed && !empty) {
     throw new MusterError('invalid', `"${name}" is recovered only with --empty`, recoveryHint(name, true));
   }

@@ -7,6 +7,7 @@ import { type Situation, type Step, stepId } from '../planner/steps.ts';
 import { type Condition, groupStatus, peerCondition } from './group-status.ts';
 import type { Survey } from './operation.ts';
 import { certificateWarnings, lagOf, quorumStatus, replicaCondition } from './set-status.ts';
+import { shardStatus } from './shard-status.ts';
 
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
 export function statusOf({ situation, steps }: Survey): Status {
@@ -21,19 +22,23 @@ export function statusOf({ situation, steps }: Survey): Status {
     placed.set(service, (placed.get(service) ?? new Set()).add(node));
   const pending = new Map(steps.map((step) => [step.id, step]));
   const services = [...placed].map(([name, nodes]): ServiceStatus => {
-    const clustering = { ...groupStatus(situation, name), ...quorumStatus(situation, name) };
-    const leader = clustering.quorum?.leader;
+    const clustering = {
+      ...groupStatus(situation, name),
+      ...quorumStatus(situation, name),
+      ...shardStatus(situation, name),
+    };
+    const leaders = (clustering.sharding?.sets ?? [clustering.quorum]).map((set) => set?.leader);
     return {
       name,
-      members: [...nodes].map((node) => memberStatus(situation, name, node, pending, leader)),
+      members: [...nodes].map((node) => memberStatus(situation, name, node, pending, leaders)),
       ...clustering,
     };
   });
 
   const isSound = ({ state, agent }: NodeStatus) =>
     state === 'up' && (agent.state === 'none' || agent.state === 'started');
-  const isWell = ({ members, group, quorum }: ServiceStatus) =>
-    members.every(({ state }) => state === 'ready') && ((group ?? quorum)?.healthy ?? true);
+  const isWell = ({ members, group, quorum, sharding }: ServiceStatus) =>
+    members.every(({ state }) => state === 'ready') && ((group ?? quorum ?? sharding)?.healthy ?? true);
   const healthy = nodes.every(isSound) && services.every(isWell);
   // The machine that Muster runs on is not one of the plan's, and is of interest only for its agent.
   const shown = nodes.filter((node) => node.name !== CONTROLLER || node.agent.state !== 'none' || !isSound(node));
@@ -64,7 +69,7 @@ function memberStatus(
   service: string,
   node: string,
   pending: Map<string, Step>,
-  leader?: string | null,
+  leaders: unknown[],
 ): MemberStatus {
   const { address, root } = situation.records.nodes.get(node) ?? {};
   const process = agentOf(situation.observed.nodes.get(node))?.processes.get(service);
@@ -73,14 +78,16 @@ function memberStatus(
   const [state, detail] = replicaCondition(situation, record, condition);
   return {
     node,
-    address: address ?? null,
+    address: record?.setup.driver?.address ?? address ?? null,
     port: record?.setup.driver?.port ?? null,
     state,
-    leader: leader === node,
+    leader: leaders.includes(node),
     pid: process?.pid ?? null,
-    data: root ? (record ? dataOf(root, record) : dataFolder(root, service)) : null,
+    data:
+      root && !record?.setup.driver?.isExternal ? (record ? dataOf(root, record) : dataFolder(root, service)) : null,
     restarts: process?.restarts ?? 0,
     ...lagOf(situation, record),
+    ...(record?.seat?.set && { set: record.seat.set }),
     ...(membership && { membership }),
     ...(detail && { detail }),
   };

@@ -3,12 +3,11 @@
 import { formatDuration } from '../base/clock.ts';
 import { isTransient, MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
-import type { SetAdmin } from '../drivers/interface.ts';
-import { inOrderOfPriority, isLed, type Service } from '../plan/model.ts';
-import { noLeader, noQuorum, objectionToRestarting, type Voice, voicesOf } from '../planner/margins.ts';
+import { inOrderOfPriority, isEtcd, type Service } from '../plan/model.ts';
+import { leaderless, noLeader, noQuorum, objectionToRestarting, type Voice, voicesOf } from '../planner/margins.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
 import type { MemberRecord } from '../planner/records.ts';
-import { hasQuorum, replicasOf, seatOf } from '../planner/seats.ts';
+import { hasQuorum, replicasOf, seatOf, setAround } from '../planner/seats.ts';
 import type { StepContext } from './context.ts';
 
 /**
@@ -29,9 +28,11 @@ export interface Sight {
   view: SetView;
   /** By seat id. */
   voices: Map<string, Voice>;
-  admin: SetAdmin;
   seatOf(member: MemberRecord): Seat | undefined;
   handTo(heir: Seat): Promise<void>;
+  remove(seat: Seat): Promise<void>;
+  /** The replica set that a seat is in. In a sharded service, that is one of several. */
+  around(seat: Seat | undefined): Sight;
 }
 
 /** What to try next, why nothing may be tried, or undefined once the aim is seen to be reached. */
@@ -51,9 +52,10 @@ export async function steer(
   const objectionMs = OBJECTION_MS + (policy?.timeoutMs ?? 0);
   let objectedMs: number | undefined;
   const askedEpochs = new Set<number>();
-  const sightOf = (view: SetView): Sight => ({
+  const sightOf = (view: SetView, whole = view): Sight => ({
     view,
-    admin,
+    remove: (seat) => admin.remove(whole, seat),
+    around: (seat) => sightOf(setAround(whole, seat), whole),
     voices: voicesOf(ledger, name, view),
     seatOf: (member) => seatOf(ledger, view, member),
     async handTo(heir) {
@@ -61,7 +63,7 @@ export async function steer(
         const message = `${heir.name} does not take the lead of "${name}", or does not keep it`;
         throw new MusterError('failed', message, logsHint(name));
       }
-      await admin.transfer(view, heir);
+      await admin.transfer(whole, heir);
     },
   });
   const next = async () => {
@@ -97,6 +99,7 @@ export async function steer(
 export function unlessQuorum(service: string, { view, voices }: Sight, code: 'refused' | 'failed' = 'refused') {
   const { failover } = view;
   if (hasQuorum(view)) return undefined;
+  if (view.shards) return leaderless(service, `of ${[...voices.values()].map(({ node }) => node).join(', ')}`, code);
   return failover ? noLeader(service, failover.detail, code) : noQuorum(service, [...voices.values()], code);
 }
 
@@ -115,12 +118,13 @@ export async function makeWay(context: Steered, service: Service, member: Member
   // A set that does not answer has nothing to lose by it.
   if (!member.seat || !isFounded || !(await observer.lookAtSet(service.name)).view) return;
   // Members restart in order, so the first has had its turn, and the lead need not move again.
-  const inOrder = isLed(service)
-    ? inOrderOfPriority(service)
-    : replicasOf(ledger, service.name).map(({ node }) => node);
+  const inOrder = isEtcd(service)
+    ? replicasOf(ledger, service.name).map(({ node }) => node)
+    : inOrderOfPriority(service);
   let [hasLed, hadHeir] = [false, false];
-  await steer(context, service, (sight) => {
-    const seat = sight.seatOf(member);
+  await steer(context, service, (whole) => {
+    const seat = whole.seatOf(member);
+    const sight = whole.around(seat);
     // Its own handover is an election too.
     if (hasLed && !hasQuorum(sight.view)) return unlessQuorum(service.name, sight, 'failed');
     // Until the heir has shown that it can lead, this may be the only member that can.
@@ -151,7 +155,7 @@ export async function awaitService(context: Steered, service: Service, member: M
   if (!member.seat || !hadLeader) return;
   await steer(context, service, (sight) => {
     const seat = sight.seatOf(member);
-    if (!seat || (seat.isUp && hasQuorum(sight.view))) return undefined;
+    if (!seat || (seat.isUp && hasQuorum(sight.around(seat).view))) return undefined;
     throw new Unreachable('transient', sight.view.failover?.detail ?? seat.detail ?? 'it does not follow the leader');
   });
 }

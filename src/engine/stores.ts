@@ -1,7 +1,7 @@
 import { endpoint, splitEndpoint } from '../base/endpoint.ts';
 import { MusterError } from '../base/errors.ts';
-import type { SetAdmin, StoreAdmin } from '../drivers/interface.ts';
-import { type ClusterStore, CONSENSUS, type DriverUse, isLed } from '../plan/model.ts';
+import type { SetAdmin, ShardAdmin, StoreAdmin } from '../drivers/interface.ts';
+import { type ClusterStore, CONSENSUS, type DriverUse, isLed, type Plan } from '../plan/model.ts';
 import { adminOf, serverNameOf } from '../planner/credentials.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import { replicasOf } from '../planner/seats.ts';
@@ -9,6 +9,7 @@ import { CLUSTER_STORE, type EtcdAccess, type EtcdOptions, type Store } from '..
 import type { Fleet } from './fleet.ts';
 import { LedAdmin } from './led-admin.ts';
 import type { Ledger } from './ledger.ts';
+import { serversOf } from './shard-servers.ts';
 import type { World } from './world.ts';
 
 const RENEWAL_HINT = 'If it has expired, "muster apply" or "muster repair" renews it.';
@@ -18,18 +19,21 @@ export class Stores {
   private readonly world: World;
   private readonly ledger: Ledger;
   private readonly fleet: Fleet;
+  private readonly plan: Plan;
   private readonly choice: ClusterStore;
   private readonly signal: AbortSignal;
   private readonly admins = new Map<string, Promise<StoreAdmin>>();
   private readonly leds = new Map<string, LedAdmin>();
+  private readonly shardeds = new Map<string, Promise<ShardAdmin>>();
   private store: Promise<Store> | undefined;
   private tunnels = 0;
 
-  constructor(world: World, ledger: Ledger, fleet: Fleet, choice: ClusterStore, signal: AbortSignal) {
+  constructor(world: World, ledger: Ledger, fleet: Fleet, plan: Plan, signal: AbortSignal) {
     this.world = world;
     this.ledger = ledger;
     this.fleet = fleet;
-    this.choice = choice;
+    this.plan = plan;
+    this.choice = plan.store;
     this.signal = signal;
   }
 
@@ -46,7 +50,12 @@ export class Stores {
   }
 
   /** Of any replica set. */
-  async set(service: string): Promise<SetAdmin> {
+  async set(service: string): Promise<Pick<SetAdmin, 'view' | 'transfer' | 'remove'>> {
+    if (this.shardedDriverOf(service)) return this.sharded(service);
+    return this.single(service);
+  }
+
+  async single(service: string): Promise<SetAdmin> {
     return this.ledger.sets.get(service)?.isLed ? this.led(service) : this.admin(service);
   }
 
@@ -54,6 +63,21 @@ export class Stores {
     const { world, ledger, fleet, signal } = this;
     const admin = this.leds.get(service) ?? new LedAdmin({ world, ledger, fleet, stores: this, signal }, service);
     this.leds.set(service, admin);
+    return admin;
+  }
+
+  sharded(service: string): Promise<ShardAdmin> {
+    const { world, ledger, fleet, plan, signal } = this;
+    const admin =
+      this.shardeds.get(service) ??
+      world.sharded(this.shardedDriverOf(service) ?? '').administer({
+        service,
+        servers: () => serversOf({ ledger, fleet, plan }, service),
+        passwords: () => ledger.credentials.get(adminOf(service))?.passwords,
+        authority: () => ledger.authority?.cert,
+        signal,
+      });
+    this.shardeds.set(service, admin);
     return admin;
   }
 
@@ -66,9 +90,10 @@ export class Stores {
 
   /** After a recovery, those that are open may be to what is left of the old set. */
   async close(): Promise<void> {
-    const open = [this.store, ...this.admins.values()];
+    const open = [this.store, ...this.admins.values(), ...this.shardeds.values()];
     this.store = undefined;
     this.admins.clear();
+    this.shardeds.clear();
     await Promise.allSettled(open.map(async (each) => (await each)?.close()));
   }
 
@@ -95,6 +120,13 @@ export class Stores {
       tunnel: (to) => this.tunnel(this.nodeAt(CONSENSUS, to), to),
       certificateHint: RENEWAL_HINT,
     };
+  }
+
+  /** What runs has the say, as the plan may name another driver. */
+  private shardedDriverOf(service: string): string | undefined {
+    const { driver } =
+      replicasOf(this.ledger, service)[0]?.setup ?? this.plan.services.find(({ name }) => name === service) ?? {};
+    return driver?.isSharded ? driver.name : undefined;
   }
 
   private driverOf(service: string): DriverUse {

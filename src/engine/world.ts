@@ -1,7 +1,7 @@
 import type { Clock } from '../base/clock.ts';
 import type { ProcessIdentity } from '../base/processes.ts';
 import type { Issuer } from '../certificates/interface.ts';
-import type { SetContext, StoreAdmin } from '../drivers/interface.ts';
+import type { SetContext, Sharded, StoreAdmin } from '../drivers/interface.ts';
 import type { DriverOutputs } from '../planner/outputs.ts';
 import type { Provider } from '../providers/interface.ts';
 import type { EtcdOptions, Store } from '../store/interface.ts';
@@ -21,7 +21,8 @@ export interface World {
   hasDied(actor: Actor): boolean;
   provider(name: string, deployment: { id: string; name: string }): Promise<Provider>;
   administer(driver: string, context: SetContext<Record<string, unknown>>): Promise<StoreAdmin>;
-  /** What the driver of a set that agents fail over tells its clients. */
+  sharded(driver: string): Pick<Sharded, 'review' | 'administer'>;
+  /** What the driver of a store that has passwords tells its clients. */
   outputsOf: DriverOutputs;
   issuer(): Promise<Issuer>;
   etcd(options: EtcdOptions): Promise<Store>;

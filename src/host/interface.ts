@@ -122,8 +122,10 @@ export interface Host {
   /** Has the member's driver carry out an order. */
   order(member: Member, order: Order, timeoutMs: number, signal?: AbortSignal): Promise<void>;
   sendSnapshot(member: Member, content: Content, signal?: AbortSignal): Promise<void>;
-  /** A TCP connection from the machine, which needs the agent's files. Undefined if the machine is this one. */
-  tunnel(endpoint: string): Duplex | undefined;
+  /** A TCP connection from the machine: by the agent's files or, without those, by the transport. Undefined if the machine is this one. */
+  tunnel(endpoint: string, hasAgent?: boolean): Duplex | undefined;
+  /** Runs a command, and gives its input and output. */
+  relay(command: string[]): Duplex;
   /** What a log has gained after `offset`, or else lately. */
   readLog(
     member: Member,

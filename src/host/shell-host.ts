@@ -162,11 +162,16 @@ export class ShellHost implements Host {
     return this.site.transport.upload(`${foldersOf(this.site, member).private}/${SNAPSHOT}`, content, signal);
   }
 
-  tunnel(endpoint: string) {
+  tunnel(endpoint: string, hasAgent = true) {
     const { transport } = this.site;
-    return transport.isLocal
-      ? undefined
-      : transport.relay(['sh', `${agentFolder(this.site)}/start`, 'relay', endpoint]);
+    if (transport.isLocal) return undefined;
+    return hasAgent
+      ? this.relay(['sh', `${agentFolder(this.site)}/start`, 'relay', endpoint])
+      : transport.forward(endpoint);
+  }
+
+  relay(command: string[]) {
+    return this.site.transport.relay(command);
   }
 
   async readLog(member: Member, name: LogName, offset: number | undefined, signal?: AbortSignal) {

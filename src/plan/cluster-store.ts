@@ -2,7 +2,17 @@
 
 import { accessOf } from '../etcd/access.ts';
 import type { Checker } from './checker.ts';
-import { type ClusterStore, CONSENSUS, dig, isLed, isMap, isReplicaSet, type NodeSpec, type Service } from './model.ts';
+import {
+  type ClusterStore,
+  CONSENSUS,
+  dig,
+  isExternal,
+  isLed,
+  isMap,
+  isReplicaSet,
+  type NodeSpec,
+  type Service,
+} from './model.ts';
 import type { Environment } from './references.ts';
 
 /** Not etcd's usual one, which stays free for a service of the user's. */
@@ -55,7 +65,7 @@ export function checkReach(checker: Checker, services: Service[], nodes: NodeSpe
     const usesStore = service.peering || isLed(service);
     const [away, here] = [remote, local].map((some) => service.nodes.find((node) => some.has(node)));
     const fault = (message: string, hint: string) => checker.fault(['services', name, 'role'], message, hint);
-    if (service.driver?.led?.dataFolder && service.nodes.filter((node) => local.has(node)).length > 1) {
+    if (service.driver?.dataFolder && service.nodes.filter((node) => local.has(node)).length > 1) {
       checker.fault(
         ['services', name, 'data_dir'],
         `the local nodes of "${name}" would share one data_dir`,
@@ -63,7 +73,7 @@ export function checkReach(checker: Checker, services: Service[], nodes: NodeSpe
       );
     }
     if (away === undefined) continue;
-    if (isReplicaSet(service) && here !== undefined) {
+    if (isReplicaSet(service) && !isExternal(service) && here !== undefined) {
       fault(
         `"${name}" has members on the host "${away}" and the local node "${here}"`,
         'A host cannot reach a local node.',

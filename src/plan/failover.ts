@@ -6,7 +6,7 @@ import type { Replication } from '../drivers/interface.ts';
 import type { Policy } from '../replication/charter.ts';
 import type { Checker } from './checker.ts';
 import type { Path } from './document.ts';
-import { failoverTimeout, listOf, matching, name, optional, port } from './fields.ts';
+import { failoverTimeout, listOf, name, optional, port } from './fields.ts';
 import type { ClusterStore } from './model.ts';
 
 const DEFAULT_TIMEOUT_MS = 3000;
@@ -19,7 +19,6 @@ export const failoverKeys = {
   ),
   failover_timeout: optional(failoverTimeout, 'How long the leader may be silent. Default 3s.'),
   health_port: optional(port, "The agent's port for /primary and /replica, and for its peers. Default: port + 10000."),
-  data_dir: optional(matching(/^\/[^\0]+$/, 'an absolute path'), 'Where the data is kept. Default: MUSTER_DATA.'),
 };
 
 export type FailoverSettings = Partial<z.output<z.ZodMiniObject<typeof failoverKeys>>>;
@@ -34,7 +33,7 @@ export function readLed(
   const healthPort = settings.health_port ?? own + HEALTH_PORT_OFFSET;
   if (healthPort > 65_535)
     checker.fault([...path, 'port'], `port ${own} leaves no default for health_port`, 'Set that too.');
-  return { store, healthPort, dataFolder: settings.data_dir };
+  return { store, healthPort };
 }
 
 export function readPolicy(

@@ -1,6 +1,7 @@
 // The kinds of value that a plan is made of. Each takes what people write: `2` and `"2"` are the same.
 
 import * as z from 'zod/mini';
+import type { Json } from '../../lib/index.js';
 
 export const MOST_MEMBERS = 10_000;
 
@@ -41,6 +42,12 @@ export const port = z.pipe(
   z.number().check(z.refine((value) => value >= 1 && value <= 65_535, { error: 'must be a port, from 1 to 65535' })),
 );
 
+export const address = matching(/^[\w.:-]+$/, 'a host name or an IP address');
+
+export const folder = matching(/^\/[^\0]+$/, 'an absolute path');
+
+export const weight = z.pipe(matching(/^\d{1,9}(\.\d+)?$/, 'a number, 0 or more'), z.transform(Number));
+
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 function toMilliseconds(duration: string): number {
@@ -77,3 +84,7 @@ export const keys = <T extends z.core.$ZodLooseShape>(shape: T) =>
     // For an unknown key, the message carries the known ones to the place where a suggestion is made.
     error: (issue) => (issue.code === 'unrecognized_keys' ? Object.keys(shape).join(' ') : 'must be a map'),
   });
+
+/** What the settings give for the keys of a shape. */
+export const pick = (settings: object, shape: object): Record<string, Json> =>
+  Object.fromEntries(Object.entries(settings).filter(([key, value]) => key in shape && value !== undefined));

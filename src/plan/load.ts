@@ -96,7 +96,8 @@ class PlanReader {
     const files = new Files(folder, header.state);
     const { nodes, roles, requirements } = readNodes(checker, references, folder);
     const { store, certificateLifetimeMs } = this.readStore(roles);
-    const services = readServices({ checker, references, files, roles, requirements, store });
+    const specs = new Map(nodes.map((spec) => [spec.name, spec]));
+    const services = readServices({ checker, references, files, roles, requirements, store, specs });
     for (const check of [checkGroups, checkVoters, checkPorts, checkDataFolders]) check(checker, services);
     checkReach(checker, services, nodes, store);
     this.checkOverrides();

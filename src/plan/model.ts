@@ -101,7 +101,40 @@ export interface DriverUse {
   isVolatile: boolean;
   isReplicated: boolean;
   /** For a replica set that its members' agents fail over. */
-  led?: { store: ClusterStore['kind']; healthPort: number; dataFolder?: string; users?: string[] };
+  led?: { store: ClusterStore['kind']; healthPort: number };
+  /** It is several replica sets, whose store elects their leaders. */
+  isSharded?: boolean;
+  /** Something else runs its servers. Only then may one have an address other than its node's. */
+  isExternal?: boolean;
+  address?: string;
+  dataFolder?: string;
+  /** Present where Muster generates passwords: those who get one, besides the administrator. */
+  users?: string[];
+}
+
+/** One replica set of a sharded service. What is undefined is left as the store has it. */
+export interface ShardPlan {
+  name: string;
+  nodes: string[];
+  weight?: number;
+  priority?: string[];
+  leader?: string;
+  options: Record<string, Json>;
+}
+
+export interface Instance {
+  port?: number;
+  address?: string;
+  zone?: string;
+  options: Record<string, Json>;
+}
+
+export interface Sharding {
+  sets: ShardPlan[];
+  /** The driver's keys for the cluster as a whole. */
+  options: Record<string, Json>;
+  /** For each of the service's nodes. */
+  instances: Record<string, Instance>;
 }
 
 export interface Service {
@@ -112,8 +145,9 @@ export interface Service {
   commands: Partial<Record<ProgramName, string>>;
   driver?: DriverUse;
   peering?: Peering;
-  /** It is apart from the driver, as it changes with no restart. */
+  /** These are apart from the driver, as they change with no restart. */
   policy?: Policy;
+  sharding?: Sharding;
   onceKey: string;
   /** Sorted by name. */
   env: [name: string, value: { text: Text; secret: boolean }][];
@@ -142,17 +176,47 @@ export const isReplicaSet = ({ driver }: Pick<Service, 'driver'>): boolean => dr
 
 export const isLed = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.led !== undefined;
 
-export const inOrderOfPriority = ({ nodes, policy }: Service): string[] => [
-  ...new Set([...(policy?.priority ?? []), ...nodes]),
+export const isSharded = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.isSharded === true;
+
+export const isExternal = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.isExternal === true;
+
+export const isEtcd = (service: Pick<Service, 'driver'>): boolean =>
+  isReplicaSet(service) && !isLed(service) && !isSharded(service);
+
+export const hasPasswords = ({ driver }: Pick<Service, 'driver'>): boolean => driver?.users !== undefined;
+
+export const inOrderOfPriority = ({ nodes, policy, sharding }: Service): string[] => [
+  ...new Set([
+    ...(sharding?.sets.flatMap((set) => [...(set.leader ? [set.leader] : []), ...(set.priority ?? []), ...set.nodes]) ??
+      []),
+    ...(policy?.priority ?? []),
+    ...nodes,
+  ]),
 ];
+
+/** The driver as one member has it. A map among that member's own options is laid over the service's. */
+export function driverOn(
+  { driver, sharding }: Pick<Service, 'driver' | 'sharding'>,
+  node: string,
+): DriverUse | undefined {
+  const own = dig(sharding?.instances, [node]) as Instance | undefined;
+  if (!driver || !own) return driver;
+  const { port = driver.port, address } = own;
+  const options = { ...driver.options };
+  for (const [key, value] of Object.entries(own.options)) {
+    const shared = options[key];
+    options[key] = isMap(shared) && isMap(value) ? { ...shared, ...value } : value;
+  }
+  return { ...driver, port, address, options, fixed: { ...driver.fixed, port, address: address ?? null } };
+}
 
 /** It has a process for the agent to supervise. */
 export const hasProcess = ({ commands, driver }: Pick<Service, 'commands' | 'driver'>): boolean =>
-  Boolean(commands.run || driver);
+  Boolean(commands.run || (driver && !driver.isExternal));
 
 /** There is a way to ask whether a member can serve. */
 export const hasProbe = ({ commands, driver }: Pick<Service, 'commands' | 'driver'>): boolean =>
-  Boolean(commands.ready || driver);
+  Boolean(commands.ready || (driver && !driver.isExternal));
 
 /** How a value reads inside text. A list is comma-separated, and a member is its node's name. */
 export function asText(value: unknown): string {

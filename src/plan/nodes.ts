@@ -37,6 +37,7 @@ export function readNodes(checker: Checker, references: References, folder: stri
     const settings = checker.check(nodeSchema, references.expand(raw, path), path);
     const node = placed.get(name);
     for (const role of settings?.roles ?? []) roles.set(role, []);
+    if (node && settings?.zone) node.spec.zone = settings.zone;
     if (!node) checker.keyFault(path, `no pool has a node "${name}"`, suggest(name, placed.keys(), 'Nodes'));
     else if (settings?.roles) {
       node.spec.roles = [...new Set([node.pool, ...settings.roles])];

@@ -9,12 +9,15 @@ import { HOOK_NAMES, type HookName } from '../membership/table.ts';
 import type { Checker } from './checker.ts';
 import type { Path } from './document.ts';
 import { type FailoverSettings, readLed } from './failover.ts';
+import { pick } from './fields.ts';
 import { destinationOf } from './files.ts';
 import { type DriverUse, isLed, isPeerGroup, type Peering, type Service } from './model.ts';
 import type { serviceSchema } from './schema.ts';
 import type { ServiceFiles } from './service-files.ts';
+import type { ShardSettings } from './sharding.ts';
 
-export type Settings = z.output<typeof serviceSchema> & { port?: number } & FailoverSettings;
+export type Settings = z.output<typeof serviceSchema> & { port?: number; data_dir?: string } & FailoverSettings &
+  ShardSettings;
 
 const WATCHER_HOOKS: HookName[] = ['startup', 'changing', 'stable'];
 
@@ -27,20 +30,24 @@ export function readDriver(
   { checker, content, store }: Reading,
 ): DriverUse {
   const given: Record<string, unknown> = settings;
-  const keys = Object.keys(driver.serviceKeys).filter((key) => given[key] !== undefined);
-  const options = Object.fromEntries(keys.map((key) => [key, given[key] as Json]));
+  const options = pick(settings, driver.serviceKeys);
   driver.check?.(options, (inner, message) => checker.fault([...path, ...inner], message));
   for (const key of driver.fileKeys?.filter((each) => each in options) ?? []) {
     content.addFile(String(options[key]), [...path, key]);
     options[key] = destinationOf(String(options[key]));
   }
   const port = settings.port ?? driver.defaults.port;
-  const { replication } = driver;
-  const led = replication && { ...readLed(checker, path, settings, port, store), users: replication.users?.(options) };
+  const { replication, sharded } = driver;
+  const led = replication && readLed(checker, path, settings, port, store);
+  const logins = replication ?? sharded;
+  const fallbacks = {
+    ...driver.fixed,
+    ...(logins && { data_dir: null }),
+    ...(led && { health_port: led.healthPort }),
+    ...(sharded && { external: false }),
+  };
   const fixed = Object.fromEntries(
-    Object.entries({ ...driver.fixed, ...(led && { data_dir: null, health_port: led.healthPort }) }).map(
-      ([key, fallback]) => [key, (given[key] ?? fallback) as Json],
-    ),
+    Object.entries(fallbacks).map(([key, fallback]) => [key, (given[key] ?? fallback) as Json]),
   );
   return {
     name: driver.name,
@@ -48,8 +55,12 @@ export function readDriver(
     options,
     fixed,
     isVolatile: driver.isVolatile ?? false,
-    isReplicated: Boolean(driver.administer ?? replication),
+    isReplicated: Boolean(driver.administer ?? logins),
     led,
+    isSharded: sharded && true,
+    isExternal: settings.external || undefined,
+    dataFolder: logins && settings.data_dir,
+    users: logins && !settings.external ? (logins.users?.(options) ?? []) : undefined,
   };
 }
 
@@ -100,7 +111,7 @@ export function checkGroups(checker: Checker, services: Service[]): void {
     if (watched && isLed(watched)) peering.isOfSet = true;
     else if (watched && !isPeerGroup(watched)) {
       const hint =
-        'A peer group has hooks, a plugin or a driver such as memcached, and no watch of its own. A replica set other than etcd can be watched too.';
+        'A peer group has hooks, a plugin or a driver such as memcached, and no watch of its own. A replica set that the agents fail over can be watched too.';
       checker.fault([...path, 'watch'], `"${peering.group}" is not a peer group, so it cannot be watched`, hint);
     }
     if (!peering.isWatcher && nodes.length > MOST_PEERS) {

@@ -1,14 +1,14 @@
 // What can be checked of services with drivers once all of them are known.
 
 import type { Checker } from './checker.ts';
-import { isReplicaSet, type Service } from './model.ts';
+import { driverOn, isExternal, isReplicaSet, isSharded, type Service } from './model.ts';
 import { driverNamed } from './peering.ts';
 
 /** Each write goes to every voter, so more of them only slow it down. */
 const MOST_VOTERS = 9;
 
 export function checkVoters(checker: Checker, services: Service[]): void {
-  for (const { name, nodes, policy } of services.filter(isReplicaSet)) {
+  for (const { name, nodes, policy } of services.filter((each) => isReplicaSet(each) && !isSharded(each))) {
     const [path, { length }] = [['services', name], nodes];
     if (length > MOST_VOTERS) {
       checker.keyFault(
@@ -28,20 +28,25 @@ export function checkVoters(checker: Checker, services: Service[]): void {
 
 export function checkDataFolders(checker: Checker, services: Service[]): void {
   services.forEach(({ name, nodes, driver }, index) => {
-    const folder = driver?.led?.dataFolder;
+    const folder = driver?.dataFolder;
     const isRival = (other: Service) =>
-      other.driver?.led?.dataFolder === folder && other.nodes.some((node) => nodes.includes(node));
+      other.driver?.dataFolder === folder && other.nodes.some((node) => nodes.includes(node));
     const rival = folder && services.slice(0, index).find(isRival);
     if (rival) checker.fault(['services', name, 'data_dir'], `"${name}" would share ${folder} with "${rival.name}"`);
   });
 }
 
+function portsOf(service: Service, node: string): number[] {
+  const driver = driverOn(service, node);
+  const ports = driver ? (driverNamed(driver.name)?.ports?.(driver) ?? [driver.port]) : [];
+  return driver?.led ? [...ports, driver.led.healthPort] : ports;
+}
+
 export function checkPorts(checker: Checker, services: Service[]): void {
   const users = new Map<string, string>();
-  for (const { name, nodes, driver } of services) {
-    const ports = driver ? (driverNamed(driver.name)?.ports?.(driver) ?? [driver.port]) : [];
-    const all = driver?.led ? [...ports, driver.led.healthPort] : ports;
-    const places = nodes.flatMap((node) => all.map((port) => `port ${port} of ${node}`));
+  for (const service of services.filter((each) => each.driver && !isExternal(each))) {
+    const { name, nodes } = service;
+    const places = nodes.flatMap((node) => portsOf(service, node).map((port) => `port ${port} of ${node}`));
     for (const place of places) {
       const other = users.get(place);
       users.set(place, name);

@@ -2,6 +2,7 @@
 
 import * as z from 'zod/mini';
 import { drivers } from '../drivers/index.ts';
+import type { DriverDefinition } from '../drivers/interface.ts';
 import { providers } from '../providers/index.ts';
 import { failoverKeys } from './failover.ts';
 import {
@@ -9,6 +10,7 @@ import {
   duration,
   filled,
   flag,
+  folder,
   keys,
   lifetime,
   listOf,
@@ -18,6 +20,7 @@ import {
   port,
   text,
 } from './fields.ts';
+import { shardedKeys } from './sharding.ts';
 
 const command = (description: string) => optional(filled, description);
 const plainValue = z.union([z.nullable(text), z.array(text)]);
@@ -69,20 +72,31 @@ export const serviceSchema = keys({
 const { run: _run, reload: _reload, watch: _watch, datastore: _datastore, ...drivenKeys } = serviceSchema.shape;
 const { hooks: _hooks, plugin: _plugin, one_at_a_time: _oneAtATime, ...replicaKeys } = drivenKeys;
 
+const { role: _role, ...unplacedKeys } = replicaKeys;
+const dataKeys = { data_dir: optional(folder, 'Where the data is kept. Default: MUSTER_DATA.') };
+
+function commonKeys({ administer, replication, sharded }: DriverDefinition) {
+  if (sharded) return { ...unplacedKeys, ...dataKeys, ...shardedKeys(sharded) };
+  if (replication) return { ...replicaKeys, ...failoverKeys, ...dataKeys };
+  return administer ? replicaKeys : drivenKeys;
+}
+
 export const drivenSchemas = new Map(
   drivers.map((driver) => [
     driver.name,
     keys({
       driver: described(z.literal(driver.name), 'The datastore, which Muster runs and clusters.'),
       port: optional(port, `Where clients connect. Default ${driver.defaults.port}.`),
-      ...(driver.administer || driver.replication ? replicaKeys : drivenKeys),
-      ...(driver.replication && failoverKeys),
+      ...commonKeys(driver),
       ...driver.serviceKeys,
     }),
   ]),
 );
 
-export const nodeSchema = keys({ roles: optional(listOf(name), "Replaces the pool's list of roles.") });
+export const nodeSchema = keys({
+  roles: optional(listOf(name), "Replaces the pool's list of roles."),
+  zone: optional(filled, 'Its failure domain, for ${self.zone}.'),
+});
 
 export const roleSchema = keys({ requires: optional(listOf(name), 'Roles that a node with this one must also have.') });
 

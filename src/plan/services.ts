@@ -2,6 +2,7 @@ import type * as z from 'zod/mini';
 import { MusterError } from '../base/errors.ts';
 import { groupBy } from '../base/group.ts';
 import { suggest } from '../base/suggest.ts';
+import type { DriverDefinition } from '../drivers/interface.ts';
 import { type Checker, FAULTY } from './checker.ts';
 import { declareConsensus } from './cluster-store.ts';
 import type { Path } from './document.ts';
@@ -15,15 +16,18 @@ import {
   CONSENSUS,
   CONTROLLER,
   DRIVER_OUTPUTS,
+  type DriverUse,
   dig,
   type FileUser,
   inOrderOfNeed,
   isMap,
   isSecret,
   LED_OUTPUTS,
+  type NodeSpec,
   PROGRAMS,
   SELF_FIELDS,
   type Service,
+  type Sharding,
   type Template,
   TLS_OUTPUTS,
 } from './model.ts';
@@ -33,6 +37,7 @@ import type { Position } from './problems.ts';
 import type { References } from './references.ts';
 import { drivenSchemas, serviceSchema } from './schema.ts';
 import { ServiceFiles } from './service-files.ts';
+import { readSharding } from './sharding.ts';
 import { variablesOf } from './templates.ts';
 
 export interface ServiceContext extends Pick<Placement, 'roles' | 'requirements'> {
@@ -40,6 +45,7 @@ export interface ServiceContext extends Pick<Placement, 'roles' | 'requirements'
   references: References;
   files: Files;
   store: ClusterStore;
+  specs: ReadonlyMap<string, NodeSpec>;
 }
 
 const SERVICE_NAME = /^(?!(vars|env|self)$)[A-Za-z0-9][\w-]{0,62}$/;
@@ -69,7 +75,7 @@ export function readServices(context: ServiceContext): Service[] {
       checker.problems.stop(checker.document.keyAt(['services', name]), 'the plan is past the limit of 10,000 members');
     }
   }
-  orderByRoles(context.requirements, services, (name) => readers.get(name)?.role);
+  orderByRoles(context.requirements, services, (name) => readers.get(name)?.roles ?? []);
   const needs = new Map([...services].map(([name, service]) => [name, service.needs]));
   const order = inOrderOfNeed(needs, (cycle) => {
     const [first = '', second = ''] = cycle;
@@ -86,17 +92,20 @@ export function readServices(context: ServiceContext): Service[] {
 function orderByRoles(
   requirements: Placement['requirements'],
   services: Map<string, Service>,
-  roleOf: (name: string) => unknown,
+  rolesOf: (name: string) => string[],
 ) {
-  const withRole = groupBy(services.values(), ({ name }) => roleOf(name));
+  const placings = [...services.values()].flatMap((service) =>
+    rolesOf(service.name).map((role) => ({ role, service })),
+  );
+  const withRole = groupBy(placings, ({ role }) => role);
   const reaches = (from: Service, to: string) => {
     const found = new Set([from.name]);
     for (const name of found) for (const need of services.get(name)?.needs ?? []) found.add(need);
     return found.has(to);
   };
   for (const [role, required] of requirements) {
-    for (const service of withRole.get(role) ?? []) {
-      for (const other of required.flatMap((each) => withRole.get(each) ?? [])) {
+    for (const { service } of withRole.get(role) ?? []) {
+      for (const { service: other } of required.flatMap((each) => withRole.get(each) ?? [])) {
         if (!service.needs.includes(other.name) && !reaches(other, service.name)) service.needs.push(other.name);
       }
     }
@@ -106,7 +115,7 @@ function orderByRoles(
 class ServiceReader {
   /** What the service needs, and where it first says so. */
   readonly needs = new Map<string, Position>();
-  role: string | undefined;
+  readonly roles: string[] = [];
   private readonly context: ServiceContext;
   private readonly checker: Checker;
   private readonly name: string;
@@ -124,7 +133,6 @@ class ServiceReader {
   read(): Service {
     const { checker, path } = this;
     const { settings, driver } = this.settings();
-    this.role = settings.role;
     const content = new ServiceFiles(checker, this.context.files);
     settings.needs?.forEach((need, index) => {
       this.need(need, checker.document.at([...path, 'needs', index]), 'needs');
@@ -140,7 +148,11 @@ class ServiceReader {
     const command = (text: string, at: Path) => this.command(content, 'hooks', text, at);
     const store = this.context.store.kind;
     const reading = { checker, content, command, store };
-    const [use, nodes] = [driver && readDriver(path, driver, settings, reading), this.nodes(settings.role)];
+    const use = driver && readDriver(path, driver, settings, reading);
+    const sharding = use && this.sharding(driver, use, settings);
+    const nodes = sharding
+      ? [...new Set(sharding.sets.flatMap((set) => set.nodes))]
+      : this.nodes(settings.role, [...path, 'role']);
     const peering = readPeering(this.name, settings, use?.isReplicated === false, reading);
     const policy =
       use &&
@@ -153,11 +165,12 @@ class ServiceReader {
       name: this.name,
       nodes,
       needs: [...this.needs.keys()],
-      datastore: settings.datastore ?? driver !== undefined,
+      datastore: settings.datastore ?? (driver !== undefined && !settings.external),
       commands,
       driver: use,
       peering,
       policy,
+      sharding,
       onceKey: (typeof settings.once === 'object' && settings.once.key) || '',
       env,
       files: content.files,
@@ -200,12 +213,20 @@ class ServiceReader {
     return Object.fromEntries(entries);
   }
 
-  private nodes(role: string | undefined): string[] {
+  private sharding({ sharded }: DriverDefinition, driver: DriverUse, settings: Settings): Sharding | undefined {
+    const { name: service, context } = this;
+    const isGiven = (key: string) => (dig(this.declared.get(service), [key]) ?? undefined) !== undefined;
+    const nodesOf = (role: string, at: Path) => this.nodes(role, at, false);
+    return sharded && readSharding(sharded, settings, { ...context, service, driver, isGiven, nodesOf });
+  }
+
+  private nodes(role: string | undefined, at: Path, mayBeNone = true): string[] {
     if (role === undefined) return [CONTROLLER];
     const { roles } = this.context;
-    const at = [...this.path, 'role'];
+    this.roles.push(role);
     const nodes = roles.get(role);
     if (!nodes) this.checker.fault(at, `no pool or node has the role "${role}"`, suggest(role, roles.keys(), 'Roles'));
+    else if (nodes.length === 0 && !mayBeNone) this.checker.fault(at, `no node has the role "${role}"`);
     else if (nodes.length === 0) {
       const message = `service "${this.name}" runs nowhere: no node has the role "${role}"`;
       this.checker.problems.warn(this.checker.document.at(at), message);
@@ -288,10 +309,11 @@ class ServiceReader {
     if (!this.need(source, position, 'refers to') || key === undefined || BUILT_IN_OUTPUTS.includes(key)) return;
     const other = this.declared.get(source);
     const driver = dig(other, ['driver']);
-    const { administer, replication } = driverNamed(driver) ?? {};
-    const own = replication ? [...LED_OUTPUTS, ...(replication.outputNames ?? [])] : [];
+    const { administer, replication, sharded } = driverNamed(driver) ?? {};
+    const logins = replication ?? sharded;
+    const own = [...(replication ? LED_OUTPUTS : []), ...(sharded ? ['sets'] : []), ...(logins?.outputNames ?? [])];
     const driven: readonly string[] = [...DRIVER_OUTPUTS, ...(administer ? TLS_OUTPUTS : own)];
-    if (replication && key === 'users' && user !== undefined) {
+    if (logins && key === 'users' && user !== undefined) {
       const users = Object.keys(dig(other, ['users']) ?? {});
       if (!users.includes(user))
         problems.add(position, `service "${source}" has no user "${user}"`, suggest(user, users, 'Users'));

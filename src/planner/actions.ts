@@ -1,4 +1,4 @@
-import { hasProbe, hasProcess, isLed, type Service } from '../plan/model.ts';
+import { hasPasswords, hasProbe, hasProcess, type Service } from '../plan/model.ts';
 import type { MemberInputs } from './inputs.ts';
 import type { Ailment } from './observed.ts';
 import type { InputDigests, MemberRecord } from './records.ts';
@@ -88,7 +88,7 @@ export const mayAdjust = (
   work: Pick<MemberWork, 'service' | 'actions' | 'isRestart'>,
   record?: MemberRecord,
 ): boolean =>
-  isLed(work.service) &&
+  hasPasswords(work.service) &&
   record?.isSupervised === true &&
   !work.isRestart &&
   work.actions.includes('start') &&

@@ -2,7 +2,7 @@
 
 import { digest } from '../base/digest.ts';
 import { endpoint } from '../base/endpoint.ts';
-import { CONSENSUS, isLed, isReplicaSet, type Service } from '../plan/model.ts';
+import { CONSENSUS, hasPasswords, isEtcd, isExternal, isReplicaSet, isSharded, type Service } from '../plan/model.ts';
 import type { Departures } from './departures.ts';
 import type { Fate } from './nodes.ts';
 import { type CredentialRecord, type MemberRecord, memberKey, type Records } from './records.ts';
@@ -32,18 +32,19 @@ export function termsOf(situation: Situation, service: Service, node: string): T
   const { plan, records } = situation;
   const { store, certificateLifetimeMs } = plan;
   const generationOf = (name: string) => setOf(situation, name)?.generation ?? 1;
-  if (isReplicaSet(service) && !isLed(service)) {
+  if (isEtcd(service)) {
     const generation = generationOf(service.name);
     const terms = [generation, records.nodes.get(node)?.address, certificateLifetimeMs];
     return { kind: 'server', digest: digest(terms), generation, endpoints: [] };
   }
   // One certificate serves such a member's clients, and lets it into the cluster store.
-  const serving = isLed(service) && [
+  const serving = hasPasswords(service) && [
     records.nodes.get(node)?.address,
     certificateLifetimeMs,
-    service.driver?.led?.users,
+    service.driver?.users,
   ];
   if (!serving && (!service.peering || store.kind === 'sqlite')) return undefined;
+  if (isSharded(service)) return { kind: 'client', digest: digest(serving), generation: 0, endpoints: [] };
   if (store.kind !== 'consensus')
     return { kind: 'client', digest: digest(store, serving), generation: 0, endpoints: [] };
   const generation = generationOf(CONSENSUS);
@@ -83,10 +84,10 @@ function reasonToIssue(
 }
 
 export function adminSteps({ plan, records, observed }: Situation, service: Service): Step[] {
-  if (!isReplicaSet(service) || service.nodes.length === 0) return [];
+  if (!isReplicaSet(service) || isExternal(service) || service.nodes.length === 0) return [];
   const name = adminOf(service.name);
   const terms = {
-    digest: digest(isLed(service) ? [service.driver?.led?.users] : plan.certificateLifetimeMs),
+    digest: digest(hasPasswords(service) ? [service.driver?.users] : plan.certificateLifetimeMs),
     endpoints: [],
   };
   const why = reasonToIssue(records.credentials.get(name), terms, observed.nowMs);
@@ -95,7 +96,7 @@ export function adminSteps({ plan, records, observed }: Situation, service: Serv
   const fields = {
     action: 'certify',
     service: service.name,
-    detail: isLed(service) ? 'its passwords' : `its administrator (${why})`,
+    detail: hasPasswords(service) ? 'its passwords' : `its administrator (${why})`,
     work,
   };
   return [makeStep({ id: stepId.certify(name), ...fields, holds: [gate.service(service.name), gate.certifying] })];
@@ -110,11 +111,13 @@ export function certifySteps(
 ): Step[] {
   const { plan, records, observed } = situation;
   const { name } = service;
-  const isServer = isReplicaSet(service) && !isLed(service);
+  const isServer = isEtcd(service);
   const early = new Set(departures.of(name).flatMap(({ member, isEarly }) => (isEarly ? member : [])));
   const voters = plan.services.find((each) => each.name === CONSENSUS)?.nodes ?? [];
   const awaited =
-    isServer || plan.store.kind !== 'consensus' ? [] : voters.filter((node) => !records.nodes.get(node)?.address);
+    isServer || isSharded(service) || plan.store.kind !== 'consensus'
+      ? []
+      : voters.filter((node) => !records.nodes.get(node)?.address);
   return departures.membersOf(name).flatMap((member) => {
     const { id, node } = member;
     const isInService = isReplicaSet(service) ? member.isSupervised : member.isAttached;

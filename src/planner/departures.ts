@@ -4,11 +4,12 @@ import type { Roster } from '../membership/roster.ts';
 import { holdersOf, isNewcomer } from '../membership/steering.ts';
 import { E, WJ } from '../membership/table.ts';
 import { isLed, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
+import { layoutOf } from './layout.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
 import { type MemberRecord, memberKey, type Records } from './records.ts';
 import { setOf } from './recovery.ts';
-import { setStandingOf } from './seats.ts';
+import { seatOf, setStandingOf } from './seats.ts';
 import type { Situation } from './steps.ts';
 
 /** Where a member stands with its peer group or replica set. One that has neither is `outside`. */
@@ -124,15 +125,30 @@ export class Departures {
     return seat !== undefined && seat.address !== this.fates.get(node)?.record?.address;
   }
 
+  /** No member changes sets. One that is to, or that has lost its data, makes way for a new one. */
+  private displacedIn(service: Service, members: MemberRecord[]): MemberRecord[] {
+    const { records, observed } = this.situation;
+    const view = observed.sets.get(service.name)?.view;
+    const inPlace = new Set(
+      layoutOf(service, records, view).sets.flatMap(({ seats, strays }) => [...seats.values(), ...strays.values()]),
+    );
+    return members.filter((member) => {
+      const seat = view && member.seat && seatOf(records, view, member);
+      return seat !== undefined && (!inPlace.has(seat) || seat.isVacated);
+    });
+  }
+
   private findLeavers(service: string, members: MemberRecord[], mustGoEarly: (member: MemberRecord) => boolean): void {
     const planned = this.planned.get(service);
     const wanted = new Set(planned?.nodes);
+    const displaced = new Set(planned?.sharding ? this.displacedIn(planned, members) : []);
     const going = members.filter(
       (member) =>
         !wanted.has(member.node) ||
         member.phase === 'removing' ||
         this.fates.get(member.node)?.ending ||
         this.hasMoved(member) ||
+        displaced.has(member) ||
         this.hasDeparted(member),
     );
     for (const member of going) this.leaving.add(member);

@@ -20,6 +20,7 @@ export function reviewKey({ id, work }: Step): string {
 /** The datastores that these steps take members from. */
 function datastoresAtRisk(steps: Step[]): string[] {
   const services = steps.flatMap(({ work }) => {
+    if (work.kind === 'expel' && work.isAtRisk) return work.service.name;
     if (work.kind !== 'remove') return [];
     const { phase, service } = work.member;
     return work.isAtRisk && phase !== 'new' && phase !== 'removing' ? service : [];

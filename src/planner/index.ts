@@ -1,3 +1,4 @@
+import type { Service } from '../plan/model.ts';
 import { revokeSteps } from './credentials.ts';
 import { Departures } from './departures.ts';
 import { disbandSteps, storeChange } from './groups.ts';
@@ -5,6 +6,7 @@ import { withMargins } from './margins.ts';
 import { MemberPlanner } from './members.ts';
 import { fatesOf, isOutdated, nodeSteps } from './nodes.ts';
 import type { NodeObservation } from './observed.ts';
+import { memberKey } from './records.ts';
 import { withoutDeadEnds } from './recovery.ts';
 import { removalSteps } from './removals.ts';
 import { dissolveSteps } from './sets.ts';
@@ -32,6 +34,22 @@ export function planSteps(situation: Situation): Step[] {
 export const previewSteps = (situation: Situation): Step[] =>
   withMargins(situation, inRunningOrder(planSteps(situation)));
 
+/** A server that is adopted is there already. Recording it and its host is no change, unless programs run there. */
+export function withoutRecording({ plan }: Situation, steps: Step[]): Step[] {
+  const adopted = new Set(
+    steps.flatMap(({ isRecordOnly, service = '', node = '' }) => (isRecordOnly ? memberKey(service, node) : [])),
+  );
+  const isIdle = ({ name, commands, files, templates }: Service, node: string) =>
+    adopted.has(memberKey(name, node)) && Object.keys(commands).length + files.length + templates.length === 0;
+  const isOnlyHost = (node: string) => {
+    const hosted = plan.services.filter(({ nodes }) => nodes.includes(node));
+    return hosted.length > 0 && hosted.every((service) => isIdle(service, node));
+  };
+  const isRecording = ({ work, isRecordOnly, node = '' }: Step) =>
+    isRecordOnly || (work.kind === 'member' ? isIdle(work.service, node) : work.kind === 'launch' && isOnlyHost(node));
+  return adopted.size > 0 ? steps.filter((step) => !isRecording(step)) : steps;
+}
+
 /** Differences that no step will mend, and what the steps cost. */
 export function planWarnings(situation: Situation, steps: Step[]): string[] {
   const outdated = [...fatesOf(situation).values()]
@@ -45,7 +63,12 @@ export function planWarnings(situation: Situation, steps: Step[]): string[] {
       ? `node ${name} cannot be reached, and is left for "muster apply". If it is lost, add --abandon ${name}`
       : [],
   );
-  return [...outdated, ...left, ...new Set(steps.flatMap(({ warning }) => warning ?? []))];
+  const adopted = new Set(
+    steps.flatMap(({ isRecordOnly, service }) =>
+      isRecordOnly ? `apply records the servers that "${service}" has already, and restarts none` : [],
+    ),
+  );
+  return [...outdated, ...left, ...adopted, ...new Set(steps.flatMap(({ warning }) => warning ?? []))];
 }
 
 /** The services from which these steps take a member while they count on another. */

@@ -2,7 +2,7 @@ import type { Json } from '../../lib/index.js';
 import { digest, digestBytes } from '../base/digest.ts';
 import { MusterError } from '../base/errors.ts';
 import { suggest } from '../base/suggest.ts';
-import { asText, dig, type FileUser, type Read, type Self, type Service, type Text } from '../plan/model.ts';
+import { asText, dig, driverOn, type FileUser, type Read, type Self, type Service, type Text } from '../plan/model.ts';
 import { render } from '../plan/templates.ts';
 import type { InputDigests, Setup, WorkDigests } from './records.ts';
 
@@ -57,21 +57,28 @@ export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => Memb
   const hooks = program('hooks', [peering, driver, timeoutMs]);
 
   return (self) => {
+    const own = driverOn(service, self.node);
     const values = env.map((value) => value(self));
     const rendered = templates.map((value) => value(self));
     const digests = { env: digestAll(values, self.address), templates: digestAll(rendered), ...shared };
+    if (own !== driver) digests.settings = digest(shared.settings, own);
     return {
       unknown: [
         ...(values.includes(UNKNOWN) ? ['env' as const] : []),
         ...(rendered.includes(UNKNOWN) ? ['templates' as const] : []),
       ],
-      setup: { ...settings, commands, env: Object.fromEntries(values.map(({ name, text }) => [name, text])) },
+      setup: {
+        ...settings,
+        driver: own,
+        commands,
+        env: Object.fromEntries(values.map(({ name, text }) => [name, text])),
+      },
       templates: rendered,
       secrets: values.filter((_, index) => service.env[index]?.[1].secret).map(({ text }) => text),
       digests,
       work: {
         boot: boot + digests.env,
-        run: run + digests.env,
+        run: (own === driver ? run : program('run', own)) + digests.env,
         ready: ready + digests.env,
         hooks: hooks + digests.env,
         templates: digests.templates,

@@ -8,12 +8,14 @@ import { memberKey, type Records } from './records.ts';
 import { labelOf, seatOf } from './seats.ts';
 import type { Situation, Step } from './steps.ts';
 
-export type Voice = Pick<Seat, 'isVoter' | 'isUp' | 'isLed'> & { node: string };
+export type Voice = Pick<Seat, 'isVoter' | 'isUp' | 'isLed' | 'shard'> & { node: string };
 
-export function marginOf(seats: Pick<Seat, 'isVoter' | 'isUp'>[]): Margin {
+export function marginOf(seats: Pick<Seat, 'isVoter' | 'isUp' | 'shard'>[]): Margin {
   const voters = seats.filter(({ isVoter }) => isVoter);
   const copies = voters.filter(({ isUp }) => isUp).length;
-  return { voters: voters.length, tolerated: copies - Math.floor(voters.length / 2) - 1, copies };
+  // The set of a sharded service does not vote, and serves for as long as it has one copy.
+  const needed = seats[0]?.shard === undefined ? Math.floor(voters.length / 2) + 1 : 1;
+  return { voters: voters.length, tolerated: copies - needed, copies };
 }
 
 const downIn = (voices: Voice[]) => voices.flatMap(({ node, isVoter, isUp }) => (isVoter && !isUp ? node : []));
@@ -28,6 +30,17 @@ If they are lost for good: muster ${isLed ? led : `recover ${service}`} ${accept
 export const noLeader = (service: string, why: string | undefined, code: 'refused' | 'failed'): MusterError =>
   new MusterError(code, `"${service}" has no leader: ${why}`, recoveryHint(service, true));
 
+export function leaderless(service: string, set: string, code: 'refused' | 'failed'): MusterError {
+  const hint = `Bring its leader back: "muster repair" starts those on machines that answer.
+If it is lost for good: muster switchover ${service} --to NODE --accept-data-loss=${service}`;
+  return new MusterError(code, `the set ${set} has no leader, in "${service}"`, hint);
+}
+
+export function lastCopy(service: string, node: string): MusterError {
+  const hint = 'First give it a member on another node, which then takes over.';
+  return new MusterError('refused', `${node} has the last copy of the data of "${service}"`, hint);
+}
+
 export function noQuorum(service: string, voices: Voice[], code: 'refused' | 'failed'): MusterError {
   const down = downIn(voices);
   const why =
@@ -38,7 +51,8 @@ export function noQuorum(service: string, voices: Voice[], code: 'refused' | 'fa
 }
 
 function wouldLoseQuorum(doing: string, service: string, voices: Voice[]): MusterError {
-  const message = `${doing} would cost "${service}" its quorum, as these voters are down: ${downIn(voices).join(', ')}`;
+  const cost = voices[0]?.shard === undefined ? 'its quorum, as these voters' : 'a whole set, as these members';
+  const message = `${doing} would cost "${service}" ${cost} are down: ${downIn(voices).join(', ')}`;
   return new MusterError('refused', message, 'First repair them, or take them out of the plan.');
 }
 
@@ -48,8 +62,7 @@ export function objectionToRemoving(service: string, voices: Voice[], leaver: Vo
   if (!leaver.isLed && marginOf(voices).tolerated < 0) return noQuorum(service, voices, 'refused');
   const { voters, tolerated } = marginOf(voices.filter((voice) => voice !== leaver));
   if (voters > 0) return tolerated < 0 ? wouldLoseQuorum(`removing ${leaver.node}`, service, voices) : undefined;
-  const hint = 'First give it a member on another node, which then takes over.';
-  return new MusterError('refused', `${leaver.node} has the last copy of the data of "${service}"`, hint);
+  return lastCopy(service, leaver.node);
 }
 
 /** A newcomer beside a dead voter would raise the quorum, and not the number who can be part of it. */
@@ -133,7 +146,8 @@ class Projection {
 /** Gives the steps of replica sets, which are in running order, their margins, and a refusal where one is too small. */
 export function withMargins(situation: Situation, steps: Step[]): Step[] {
   const founded = steps.flatMap(({ work }) => (work.kind === 'found' ? work.service.name : []));
-  const sets = [...situation.records.sets.keys(), ...founded];
+  const recorded = [...situation.records.sets].flatMap(([service, { isSharded }]) => (isSharded ? [] : service));
+  const sets = [...recorded, ...founded];
   const projections = new Map(sets.map((service) => [service, new Projection(situation, service)]));
   return steps.map((step) => projections.get(step.service ?? '')?.after(step) ?? step);
 }

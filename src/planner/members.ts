@@ -1,11 +1,14 @@
 import { MusterError } from '../base/errors.ts';
 import { placeOf } from '../membership/notices.ts';
 import {
+  driverOn,
+  hasPasswords,
   hasProbe,
   hasProcess,
-  isLed,
+  isEtcd,
   isPeerGroup,
   isReplicaSet,
+  isSharded,
   type Read,
   type Self,
   type Service,
@@ -19,10 +22,11 @@ import { isRestarting } from './margins.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf, type PeerState, type Seat } from './observed.ts';
 import { outputsOf } from './outputs.ts';
-import { dataFolder, type MemberRecord, memberKey, type Setup, usesAgent } from './records.ts';
+import { dataFolder, type MemberRecord, memberKey, usesAgent } from './records.ts';
 import { setOf } from './recovery.ts';
-import { hasQuorum } from './seats.ts';
+import { hasQuorum, leads, seatOf, setAround } from './seats.ts';
 import { SetPlanner } from './sets.ts';
+import { ShardPlanner } from './shards.ts';
 import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 /** Plans the steps that bring members up, service by service, each after those that it needs. */
@@ -62,7 +66,8 @@ export class MemberPlanner {
       if (isPlaced && !mayClear && !steps.some(mayWrite)) this.knownOutputs.add(name);
       const regrouping = groupSteps(this.situation, this.departures, service);
       if (regrouping.length > 0) this.regrouping.add(name);
-      const all = [...steps, ...regrouping, ...new SetPlanner(situation, fates, departures, service, steps).steps()];
+      const Planner = isSharded(service) ? ShardPlanner : SetPlanner;
+      const all = [...steps, ...regrouping, ...new Planner(situation, fates, departures, service, steps).steps()];
       this.gates.set(name, all.some(({ holds }) => holds.includes(gate.service(name))) ? [gate.service(name)] : needs);
       return [...all, ...certifySteps(situation, fates, departures, service)];
     });
@@ -81,7 +86,7 @@ export class MemberPlanner {
     }
     try {
       const seated = this.departures.membersOf(name).filter((each) => this.departures.standingOf(each) === 'seated');
-      for (const { setup } of seated) checkDriver(service, setup);
+      for (const member of seated) checkDriver(service, member);
       checkUngrouping(this.situation, service);
       return this.memberSteps(service, needs, Boolean(commands.once) && once?.key !== service.onceKey);
     } catch (error) {
@@ -94,12 +99,12 @@ export class MemberPlanner {
     const fillIn = inputsOf(service, (reads) => this.lookUp(reads));
     const members = service.nodes.map((node) => this.factsOf(service, node, fillIn));
     const view = this.situation.observed.sets.get(service.name)?.view;
-    const seatOf = ({ record }: Pick<MemberFacts, 'record'>) => view?.seats.find(({ id }) => id === record?.seat?.id);
+    const seatFor = ({ record }: Pick<MemberFacts, 'record'>) => view?.seats.find(({ id }) => id === record?.seat?.id);
     // Voters that are down come first, to make room for the others. The leader comes last, to hand over only once.
-    const rankOf = (seat?: Seat) => (seat?.isUp ? 1 + Number(isLed(service) && seat.id === view?.leader) : 0);
-    if (view) members.sort((a, b) => rankOf(seatOf(a)) - rankOf(seatOf(b)));
+    const rankOf = (seat?: Seat) => (seat?.isUp ? 1 + Number(!isEtcd(service) && leads(view, seat)) : 0);
+    if (view) members.sort((a, b) => rankOf(seatFor(a)) - rankOf(seatFor(b)));
     const serves = (member: Pick<MemberFacts, 'record' | 'ailment'>) => {
-      const { isVoter = true, isUp = true } = seatOf(member) ?? {};
+      const { isVoter = true, isUp = true } = seatFor(member) ?? {};
       const hasPart = member.record?.seat !== undefined && isVoter && isUp;
       return isServing(member) && (hasPart || !isReplicaSet(service));
     };
@@ -119,9 +124,9 @@ export class MemberPlanner {
       // It cannot become ready without a quorum.
       if (member.record?.seat && isRecovering) step.after.push(gate.quorum(service.name));
       // A voter that fails its own test still counts for the quorum, so even its repair takes its turn.
-      const isVoting = seatOf(member)?.isUp && isRestarting(step);
+      const isVoting = seatFor(member)?.isUp && isRestarting(step);
       if (isVoting) step.after.push(...revivals);
-      else if (seatOf(member)?.isUp === false) revivals.push(step.id);
+      else if (seatFor(member)?.isUp === false) revivals.push(step.id);
       // A change goes to one member at a time, first to those that are down, and then only while all the others serve.
       if (member.record?.phase === 'serving' && (!decision.ailment || isVoting) && decision.actions.includes('ready')) {
         const queue = serves(member) && !decision.ailment ? 'serving' : 'ailing';
@@ -138,7 +143,9 @@ export class MemberPlanner {
       if (isEarly || !hasHeir || this.departures.standingOf(member) !== 'seated') return [];
       const facts = { ...this.factsOf(service, member.node, fillIn, member), runsOnce: false };
       // A voter is worth mending on its way out if the others cannot even remove it without its vote.
-      const isMissed = facts.ailment && !hasQuorum(this.situation.observed.sets.get(service.name)?.view);
+      const { records, observed } = this.situation;
+      const view = observed.sets.get(service.name)?.view;
+      const isMissed = facts.ailment && !hasQuorum(view && setAround(view, seatOf(records, view, member)));
       if (isReplicaSet(service) && (!isMissed || this.situation.goal.recovery)) return [];
       const decision = isReplicaSet(service) ? decide(facts) : decideForLeaver(facts);
       if (decision.actions.length === 0) return [];
@@ -236,7 +243,7 @@ function memberStep(facts: MemberFacts, { actions, reason, isRestart, isLeaver, 
     after: [
       ...once.after,
       stepId.launch(node),
-      ...(isLed(service) ? [stepId.certify(adminOf(name))] : []),
+      ...(hasPasswords(service) ? [stepId.certify(adminOf(name))] : []),
       ...(record ? [stepId.certify(memberKey(name, node))] : []),
       gate.machine(node),
       ...(needsAgent ? [gate.agent(node)] : []),
@@ -253,8 +260,10 @@ function checkUngrouping({ observed }: Situation, service: Service): void {
 }
 
 /** A datastore's members cannot be turned into another's, one at a time. */
-function checkDriver({ name, driver }: Service, { driver: running }: Setup): void {
-  if (!running) return;
+function checkDriver(service: Service, { node, setup: { driver: running } }: MemberRecord): void {
+  // The plan no longer says what was particular to a leaver.
+  if (!running || (running.isSharded && isSharded(service) && !service.nodes.includes(node))) return;
+  const [{ name }, driver] = [service, driverOn(service, node)];
   const differs = (key: string) => JSON.stringify(running.fixed[key]) !== JSON.stringify(driver?.fixed[key]);
   const key = running.name === driver?.name ? Object.keys(running.fixed).find(differs) : 'driver';
   if (key === undefined) return;

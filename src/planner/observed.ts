@@ -72,10 +72,36 @@ export interface Seat {
   isUp: boolean;
   /** How much of the log it has, if it answers. */
   position?: number;
-  /** These are for a set that agents fail over. `lag` is how far it is behind the leader, and `detail` what it is busy with. */
+  /** These are for a set that does not vote. `lag` is how far it is behind the leader, and `detail` what it is busy with. */
   isLed?: boolean;
   lag?: number;
   detail?: string;
+  /** These are for a sharded service: the id of its set, and the node whose server has it. */
+  shard?: string;
+  holder?: string;
+  /** The server that had it has lost its data, and answers as another. */
+  isVacated?: boolean;
+}
+
+/** One replica set of a sharded service, as the store reports it. */
+export interface Shard {
+  id: string;
+  /** A seat's id, if one leads and answers. */
+  leader?: string;
+  /** How many slots or buckets it has. */
+  load: number;
+  /** It has data that no change of weight would move. */
+  hasOtherData?: boolean;
+}
+
+export interface Shards {
+  sets: Shard[];
+  /** By node, the servers that have no seat. One that is `foreign` cannot be given one. */
+  outsiders: Map<string, { state: 'free' | 'foreign' | 'silent'; detail?: string }>;
+  /** What its members have yet to agree on, and will by themselves. */
+  unsettled?: string;
+  /** For its driver alone. */
+  facts: unknown;
 }
 
 export interface SetView {
@@ -92,6 +118,8 @@ export interface SetView {
     isPreparing?: boolean;
     detail?: string;
   };
+  /** For a sharded service. Its `leader` is then only a member that can speak for the cluster. */
+  shards?: Shards;
 }
 
 /** It has a view or, if no voter answers, an error. */

@@ -3,6 +3,7 @@ import { endpoint } from '../base/endpoint.ts';
 import {
   type DRIVER_OUTPUTS,
   type DriverUse,
+  driverOn,
   inOrderOfPriority,
   type Service,
   type TLS_OUTPUTS,
@@ -11,12 +12,15 @@ import { adminOf } from './credentials.ts';
 import { memberKey, type Passwords, type Records } from './records.ts';
 import type { Situation } from './steps.ts';
 
-/** What the driver of a set that agents fail over tells its clients. It is pure. */
+/** What the driver of a store that has passwords tells its clients. It is pure. */
 export type DriverOutputs = (driver: DriverUse, entrance: Entrance) => Record<string, Json>;
+
+type Known = Pick<Situation, 'records' | 'driverOutputs'>;
 
 export interface Entrance {
   addresses: string[];
-  /** For a URL that can name only one member: the address of the first in priority. */
+  endpoints: string[];
+  /** For a URL that can name only one member: the endpoint of the first in priority. */
   preferred: string;
   passwords: Passwords;
 }
@@ -25,10 +29,8 @@ export interface Entrance {
  * What a service tells the others. Only its planned members count, so that a leaver drops out of its
  * dependants' configuration before it is stopped. Where members disagree, the first has the say.
  */
-export function outputsOf(
-  service: Service,
-  { records, driverOutputs }: Pick<Situation, 'records' | 'driverOutputs'>,
-): Record<string, Json> {
+export function outputsOf(service: Service, known: Known): Record<string, Json> {
+  const { records } = known;
   const members = [];
   const written = [];
   for (const node of service.nodes) {
@@ -41,26 +43,32 @@ export function outputsOf(
   const once = service.commands.once ? records.once.get(service.name)?.outputs : undefined;
   const shared = Object.fromEntries([...written.reverse(), once ?? {}].flatMap(Object.entries));
   const addresses = members.map(({ address }) => address);
-  const { driver } = service;
-  const driven = driver && { ...commonOutputs(driver, addresses), ...tlsOutputs(service, records) };
-  const passwords = records.credentials.get(adminOf(service.name))?.passwords;
-  const [preferred = ''] = inOrderOfPriority(service).flatMap((node) => records.nodes.get(node)?.address ?? []);
-  const led = driver?.led &&
-    passwords && {
-      ca_cert: records.authority?.cert ?? '',
-      health_port: driver.led.healthPort,
-      ...driverOutputs?.(driver, { addresses, preferred, passwords }),
-    };
-  return { ...shared, ...driven, ...led, addresses, members };
+  return { ...shared, ...(service.driver && drivenOutputs(service, service.driver, known)), addresses, members };
 }
 
-function commonOutputs(
-  { name, port, isReplicated }: DriverUse,
-  addresses: string[],
-): Record<(typeof DRIVER_OUTPUTS)[number], Json> {
-  const endpoints = addresses.map((address) => endpoint(address, port));
+function drivenOutputs(service: Service, driver: DriverUse, { records, driverOutputs }: Known): Record<string, Json> {
+  const endpointsOf = (nodes: string[]) =>
+    nodes.flatMap((node) => {
+      const { port, address = records.nodes.get(node)?.address } = driverOn(service, node) ?? driver;
+      return address === undefined ? [] : endpoint(address, port);
+    });
+  const { name, port, led, isReplicated } = driver;
+  const endpoints = endpointsOf(service.nodes);
   const url = isReplicated ? endpoints.map((each) => `https://${each}`).join(',') : `${name}://${endpoints.join(',')}`;
-  return { port, endpoints, admin_url: url };
+  const common: Record<(typeof DRIVER_OUTPUTS)[number], Json> = { port, endpoints, admin_url: url };
+  const generated = records.credentials.get(adminOf(service.name))?.passwords;
+  const passwords = driver.isExternal ? { admin: '', replication: '', users: {} } : generated;
+  const [preferred = ''] = endpointsOf(inOrderOfPriority(service));
+  const addresses = service.nodes.flatMap((node) => records.nodes.get(node)?.address ?? []);
+  const sets = service.sharding?.sets.map((set) => [set.name, { endpoints: endpointsOf(set.nodes) }]);
+  return {
+    ...common,
+    ...tlsOutputs(service, records),
+    ...(generated && { ca_cert: records.authority?.cert ?? '' }),
+    ...(generated && led && { health_port: led.healthPort }),
+    ...(passwords && driverOutputs?.(driver, { addresses, endpoints, preferred, passwords })),
+    ...(sets && { sets: Object.fromEntries(sets) }),
+  };
 }
 
 function tlsOutputs({ name }: Service, records: Records): Record<(typeof TLS_OUTPUTS)[number], Json> | undefined {

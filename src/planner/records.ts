@@ -62,7 +62,7 @@ export interface MemberRecord {
    */
   data: 'none' | 'group' | 'own';
   /** The place that it was given in its replica set. It is on record before the server first starts there. */
-  seat?: { id: string; address: string; generation: number };
+  seat?: { id: string; address: string; generation: number; set?: string };
   outputs: Record<string, Json>;
 }
 
@@ -90,6 +90,7 @@ export interface SetRecord {
   founder: string;
   /** Its members' agents fail it over, and it has keys in the cluster store. */
   isLed?: boolean;
+  isSharded?: boolean;
   /** What a recovery that is under way begins from. */
   source?: 'survivor' | 'snapshot' | 'nothing';
 }
@@ -128,7 +129,7 @@ export interface CredentialRecord {
   revocations?: string;
   /** An administrator's, which the ledger keeps. */
   pair?: { cert: string; key: string };
-  /** In place of that, for a set that agents fail over. */
+  /** In place of that, for a store that has passwords. */
   passwords?: Passwords;
   /** A guest's is to be revoked. */
   isWithdrawn?: boolean;
@@ -160,4 +161,4 @@ export const dataFolder = (root: string, service: string): string => `${memberFo
 
 /** That folder, or the plan's `data_dir`. */
 export const dataOf = (root: string, { service, setup }: Pick<MemberRecord, 'service' | 'setup'>): string =>
-  setup.driver?.led?.dataFolder ?? dataFolder(root, service);
+  setup.driver?.dataFolder ?? dataFolder(root, service);

@@ -1,4 +1,4 @@
-import { inOrderOfNeed, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
+import { inOrderOfNeed, isExternal, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
 import type { Departures, Leaver } from './departures.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
@@ -114,7 +114,7 @@ export function relationsOf({ plan, records }: Situation): Map<string, { needs: 
 function isAtRisk({ member, isLost, hasHeir }: Leaver, departures: Departures, planned: Service | undefined): boolean {
   const { id, service, setup, data } = member;
   const isDatastore = setup.datastore || planned?.datastore === true;
-  if (isReplicaSet(setup)) return !hasHeir && departures.standingOf(member) === 'seated';
+  if (isReplicaSet(setup)) return !hasHeir && !isExternal(setup) && departures.standingOf(member) === 'seated';
   if (!isPeerGroup(setup)) return isDatastore;
   if (departures.hasDeparted(member)) return false;
   // Until it has joined, it can be dropped with no handover. It has data then only if it served before its group did.
@@ -141,6 +141,7 @@ function removalStep(
   };
   const why = ending ?? out[standing] ?? (planned ? 'no longer placed there' : 'not in the plan');
   const words = [setup.commands.terminate && 'terminate', member.isSupervised && 'stop'].filter(Boolean).join(', ');
+  const isLeftRunning = isExternal(setup) && !leaver.hasHeir;
   const risk = {
     isAtRisk: isAtRisk(leaver, departures, planned),
     hasFailed: standing === 'failed',
@@ -151,7 +152,7 @@ function removalStep(
     action: 'remove',
     service,
     node,
-    detail: `${isLost || !words ? '' : `${words} `}(${why})`,
+    detail: `${isLost || !words ? '' : `${words} `}(${why}${isLeftRunning ? '; its server goes on running' : ''})`,
     destructive: !isLost && member.phase !== 'removing' && standing !== 'left',
     work: { kind: 'remove', member, isLost, ...risk, watchers: standing === 'left' ? watchers : [] },
     holds: [gate.occupied(node)],

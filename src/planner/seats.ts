@@ -16,16 +16,26 @@ export const replicasOf = (records: Records, service: string): MemberRecord[] =>
  */
 export function seatOf(records: Records, view: SetView, member: MemberRecord): Seat | undefined {
   const { seat, node, service } = member;
+  if (view.shards && !seat) return view.seats.find(({ holder }) => holder === node);
   if (seat || view.failover) return view.seats.find(({ id }) => id === (seat?.id ?? member.id));
   const isTaken = ({ id }: Seat) => replicasOf(records, service).some((other) => other.seat?.id === id);
   const address = records.nodes.get(node)?.address;
   return view.seats.find((each) => each.name === '' && each.address === address && !isTaken(each));
 }
 
+export const leads = (view: SetView | undefined, seat: Seat | undefined): boolean =>
+  view !== undefined && seat !== undefined && setAround(view, seat).leader === seat.id;
+
+/** The replica set that a seat is in: the whole view or, in a sharded service, a part of it. */
+export function setAround(view: SetView, seat: Seat | undefined): SetView {
+  const shard = view.shards?.sets.find(({ id }) => id === seat?.shard);
+  return shard ? { ...view, leader: shard.leader, seats: view.seats.filter((each) => each.shard === shard.id) } : view;
+}
+
 /** Seats that no member of the ledger's has. */
 export function strangersIn(records: Records, view: SetView, service: string): Seat[] {
   const known = new Set(replicasOf(records, service).map((member) => seatOf(records, view, member)));
-  return view.seats.filter((seat) => !known.has(seat));
+  return view.seats.filter((seat) => !known.has(seat) && seat.holder === undefined);
 }
 
 /** Unknown is not absent: a member that has had a seat keeps it until a quorum says otherwise. */
@@ -46,5 +56,5 @@ export function setStandingOf(
 /** The node that has a seat or, for a stranger, whatever it is known by. */
 export function labelOf(records: Records, view: SetView, service: string, seat: Seat): string {
   const member = replicasOf(records, service).find((each) => seatOf(records, view, each) === seat);
-  return member?.node ?? (seat.name || seat.url);
+  return member?.node ?? seat.holder ?? (seat.name || seat.url);
 }

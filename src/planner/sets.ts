@@ -3,14 +3,14 @@
 import { digest } from '../base/digest.ts';
 import { CONSENSUS, inOrderOfPriority, isLed, isReplicaSet, type Service } from '../plan/model.ts';
 import type { Policy } from '../replication/charter.ts';
-import { adminOf, hasExpired } from './credentials.ts';
+import { Chain } from './chain.ts';
+import { hasExpired } from './credentials.ts';
 import type { Departures, Leaver } from './departures.ts';
 import { marginOf, recoveryHint } from './margins.ts';
 import type { Fate } from './nodes.ts';
 import type { Seat, SetView } from './observed.ts';
-import { type MemberRecord, memberKey, type SetRecord } from './records.ts';
+import type { MemberRecord, SetRecord } from './records.ts';
 import { setOf, unfinishedRecovery } from './recovery.ts';
-import { lastGates, relationsOf } from './removals.ts';
 import { hasQuorum, labelOf, seatOf, strangersIn } from './seats.ts';
 import { blocked, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
@@ -30,16 +30,9 @@ function changesOf(before: Policy, after: Policy): string {
   return changes.join('; ') || 'how it fails over';
 }
 
-export class SetPlanner {
-  private readonly situation: Situation;
-  private readonly fates: Map<string, Fate>;
-  private readonly departures: Departures;
-  private readonly service: Service;
-  private readonly name: string;
+export class SetPlanner extends Chain {
   private readonly set: SetRecord | undefined;
   private readonly view: SetView | undefined;
-  private readonly memberSteps: Step[];
-  private readonly chain: Step[] = [];
   private leader: string | undefined;
 
   constructor(
@@ -49,12 +42,7 @@ export class SetPlanner {
     service: Service,
     memberSteps: Step[],
   ) {
-    this.situation = situation;
-    this.fates = fates;
-    this.departures = departures;
-    this.service = service;
-    this.name = service.name;
-    this.memberSteps = memberSteps;
+    super(situation, fates, departures, service, memberSteps);
     this.set = setOf(situation, service.name);
     this.view = this.set?.state === 'founded' ? situation.observed.sets.get(service.name)?.view : undefined;
     this.leader = this.view?.leader;
@@ -112,18 +100,6 @@ export class SetPlanner {
       after,
     };
     return [makeStep({ id, ...fields, work: { kind: 'configure', service } })];
-  }
-
-  private add(step: Step): void {
-    if (isLed(this.service)) step.after.push(gate.quorum(CONSENSUS));
-    step.after.push(...(this.chain.at(-1)?.holds.slice(0, 1) ?? []), stepId.certify(adminOf(this.name)));
-    this.chain.push(step);
-  }
-
-  /** Until such a step is done, nobody can use the set. */
-  private asQuorum(step: Step): Step {
-    step.holds.push(gate.quorum(this.name), gate.service(this.name), gate.weakened(this.name));
-    return step;
   }
 
   private consult(): undefined {
@@ -254,43 +230,10 @@ export class SetPlanner {
     return [...stayers, ...joined].find(({ node }) => node !== leaver);
   }
 
-  /** The steps that bring seated members back, and wait for no change of membership themselves. */
-  private mending(): string[] {
-    const { name, departures } = this;
-    const seated = departures.membersOf(name).filter((member) => departures.standingOf(member) === 'seated');
-    const nodes = new Set(seated.flatMap(({ node }) => (this.isReachable(node) ? node : [])));
-    // On the node of an early leaver, the step is its successor's.
-    const successors = new Set(departures.of(name).flatMap(({ member, isEarly }) => (isEarly ? member.node : [])));
-    const isMending = ({ node = '', after }: Step) =>
-      nodes.has(node) && !successors.has(node) && !after.includes(gate.weakened(name));
-    const ids = this.memberSteps.filter(isMending).map(({ id }) => id);
-    // A client's certificate may wait for a new voter's machine, and that for a leaver of this set.
-    const certified = isLed(this.service) && !this.situation.goal.recovery ? [] : [...nodes];
-    return [...ids, ...[...nodes].map(gate.agent), ...certified.map((node) => stepId.certify(memberKey(name, node)))];
-  }
-
-  /** A voter stays until the set is as planned without it, and those who use the set know of the others or have gone. */
-  private lettingGo(): string[] {
-    return lastGates(this.name, relationsOf(this.situation).get(this.name)?.dependants ?? []);
-  }
-
-  private onNode(node: string): string[] {
-    return [stepId.launch(node), gate.machine(node), gate.agent(node), stepId.certify(memberKey(this.name, node))];
-  }
-
-  private isInTheWay({ node: leaving }: MemberRecord, node: string): boolean {
-    const place = this.fates.get(node)?.spec?.place;
-    return leaving === node || (place !== undefined && this.fates.get(leaving)?.record?.spec.place === place);
-  }
-
   private isBurden(member: MemberRecord): boolean {
     const seat = this.seatOf(member);
     if (seat) return !seat.isVoter || !seat.isUp;
     return this.fates.get(member.node)?.isLost === true || member.phase === 'removing';
-  }
-
-  private isReachable(node: string): boolean {
-    return this.fates.get(node)?.seen?.state === 'up';
   }
 
   private leads(member: MemberRecord): boolean {

@@ -3,6 +3,7 @@ import type { Margin } from '../../lib/sets.js';
 import type { MusterError } from '../base/errors.ts';
 import type { NodeSpec, Plan, Service } from '../plan/model.ts';
 import type { MemberInputs } from './inputs.ts';
+import type { Reviewer, ShardEdit } from './layout.ts';
 import type { Ailment, Goal, Observed, Recovery, Seat } from './observed.ts';
 import type { DriverOutputs } from './outputs.ts';
 import type { MemberRecord, NodeRecord, Records } from './records.ts';
@@ -14,6 +15,7 @@ export interface Situation {
   observed: Observed;
   goal: Goal;
   driverOutputs?: DriverOutputs;
+  review?: Reviewer;
 }
 
 /** The parts of a member's step, in the order in which they run. */
@@ -55,8 +57,14 @@ export type SetWork = { service: Service } & (
   | { kind: 'found'; node: string; source?: Recovery['source'] }
   | { kind: 'admit'; node: string }
   | { kind: 'transfer'; member: MemberRecord; to: string }
-  /** It has one of the two. */
-  | { kind: 'expel'; member?: MemberRecord; stranger?: Seat }
+  /** It has a member or a stranger. `isAtRisk`: data goes with it. */
+  | { kind: 'expel'; member?: MemberRecord; stranger?: Seat; isAtRisk?: boolean }
+  /** These are for a sharded service. The first waits for a leader of one set, or for any member to answer. */
+  | { kind: 'shard-leader'; shard?: string }
+  | { kind: 'shard-admit'; node: string }
+  | { kind: 'shard-appoint'; node: string }
+  | { kind: 'shard-edit'; phase: ShardEdit['phase'] }
+  | { kind: 'shard-move' }
 );
 
 export type Work =
@@ -98,6 +106,8 @@ export interface Step extends PlannedStep {
   /** A cost of the step that the user may not expect. */
   warning?: string;
   margin?: Margin;
+  /** It only puts on record what is there already, and a preview leaves it out. */
+  isRecordOnly?: boolean;
   /** Why no step of the run may start. */
   refusal?: MusterError;
   holds: string[];
@@ -144,6 +154,7 @@ export const stepId = {
   disband: (service: string) => `disband ${service}`,
   quorum: (service: string) => `quorum ${service}`,
   configure: (service: string) => `configure ${service}`,
+  rebalance: (service: string) => `rebalance ${service}`,
   admit: (service: string, node: string) => `join ${service}/${node}`,
   transfer: (service: string, node: string) => `switch ${service}/${node}`,
   expel: (service: string, node: string) => `expel ${service}/${node}`,

@@ -13,12 +13,19 @@ export interface LaunchContext {
   nodes: Iterable<NodeRecord>;
 }
 
+export interface Visit {
+  host: Host;
+  address: string;
+}
+
 /** Where machines come from. A failure that may pass is thrown as a transient `Unreachable`, and is tried again. */
 export interface Provider {
   /** Called again for the same node, it finds the machine that it made. */
   launch(node: NodeRecord, context: LaunchContext): Promise<{ host: Host; address: string; root: string }>;
   /** Undefined if the provider knows that there is no such machine. */
   connect(node: NodeRecord, signal: AbortSignal): Promise<Host | undefined>;
+  /** For a machine that exists before its node is launched. Nothing is written, there or here. */
+  visit?(spec: NodeSpec, signal: AbortSignal): Promise<Visit>;
   /** Resolves only once the machine is known to be gone. `connect` gives the run's connection to it. */
   destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void>;
   close(): Promise<void>;

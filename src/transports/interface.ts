@@ -25,5 +25,7 @@ export interface Transport {
   dial(socket: string, relay: string[]): Duplex;
   /** Runs a command, and gives its input and output. */
   relay(command: string[]): Duplex;
+  /** A TCP connection from the machine, which needs no program there. Undefined if it has no such thing. */
+  forward(endpoint: string): Duplex | undefined;
   close(): Promise<void>;
 }

@@ -15,6 +15,7 @@ export interface Link {
   spawn(command: string[]): ChildProcessWithoutNullStreams;
   /** Connects to a Unix socket, where the machine is this one. */
   dial?(socket: string): Duplex;
+  forward?(endpoint: string): ChildProcessWithoutNullStreams;
   /** Why the shell ended, from its exit code and the last that it printed as errors. */
   diagnose(code: number | null, errors: string): Error;
 }
@@ -116,11 +117,12 @@ export class Shell implements Transport {
 
   relay(command: string[]): Duplex {
     if (this.failure) throw this.failure;
-    const child = this.link.spawn(command);
-    child.stderr.resume();
-    const stream = Duplex.from({ readable: child.stdout, writable: child.stdin });
-    child.on('error', (error) => stream.destroy(error));
-    return stream.once('close', () => child.kill());
+    return streamOf(this.link.spawn(command));
+  }
+
+  forward(endpoint: string): Duplex | undefined {
+    if (this.failure) throw this.failure;
+    return this.link.forward && streamOf(this.link.forward(endpoint));
   }
 
   async close(): Promise<void> {
@@ -169,4 +171,11 @@ export class Shell implements Transport {
     for (const waiter of [...this.scripts.splice(0), ...this.jobs.values()]) waiter.reject(this.failure);
     this.jobs.clear();
   }
+}
+
+function streamOf(child: ChildProcessWithoutNullStreams): Duplex {
+  child.stderr.resume();
+  const stream = Duplex.from({ readable: child.stdout, writable: child.stdin });
+  child.on('error', (error) => stream.destroy(error));
+  return stream.once('close', () => child.kill());
 }

@@ -89,17 +89,18 @@ export class SshDialer {
   }
 
   private openShell(options: SshOptions, files: Record<'socket' | 'key' | 'log', string>, checks: string[]): Shell {
-    const ssh = (settings: string[], rest: string[], command: string[]) => {
-      const remote = `exec ${options.become ? 'sudo -n -H ' : ''}${quoteAll(command)}`;
-      const words = ['-T', '-S', files.socket, ...settings.flatMap((setting) => ['-o', setting]), ...rest, remote];
+    const remote = (command: string[]) => `exec ${options.become ? 'sudo -n -H ' : ''}${quoteAll(command)}`;
+    const ssh = (settings: string[], rest: string[]) => {
+      const words = ['-T', '-S', files.socket, ...settings.flatMap((setting) => ['-o', setting]), ...rest];
       // Detached: Ctrl-C is Muster's to handle, and without a terminal a bastion's ssh cannot prompt either.
       return spawn('ssh', words, { detached: true, env: this.env });
     };
     // A further session rides on the checked connection. Should that be gone, it must fail, not dial anew.
-    const session = (command: string[]) => ssh(['ProxyCommand=false'], ['-F', '/dev/null', 'host'], command);
+    const session = (...words: string[]) => ssh(['ProxyCommand=false'], ['-F', '/dev/null', ...words]);
     return new Shell({
-      shell: ssh([...FIXED_OPTIONS, ...checks], ['-E', files.log, ...destinationOf(options)], ['sh']),
-      spawn: session,
+      shell: ssh([...FIXED_OPTIONS, ...checks], ['-E', files.log, ...destinationOf(options), remote(['sh'])]),
+      spawn: (command) => session('host', remote(command)),
+      forward: (endpoint) => session('-W', endpoint, 'host'),
       diagnose(code, errors) {
         const log = existsSync(files.log) ? readFileSync(files.log, 'utf8') : '';
         return diagnoseSsh(options.target, code, { log, errors }, Boolean(options.pin));

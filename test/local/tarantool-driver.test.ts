@@ -162,8 +162,8 @@ test('users get their passwords and privileges, and no password is logged', asyn
   await expect(run(a, 'return 1', shop)).rejects.toThrow("User 'shop' is not found");
   expect(logOf(a) + logOf(b)).not.toMatch(/(admin|replication|shop)password|[\da-f]{64}/);
 
-  const service = { port: 3301, options: { users: { shop: {} } }, addresses: ['10.0.0.1', '10.0.0.2'], passwords };
-  expect(definition.replication.outputs({ ...service, preferred: '10.0.0.1' })).toMatchObject({
+  const service = { options: { users: { shop: {} } }, endpoints: ['10.0.0.1:3301', '10.0.0.2:3301'], passwords };
+  expect(definition.replication.outputs({ ...service, preferred: '10.0.0.1:3301' })).toMatchObject({
     admin_url: 'admin:adminpassword@10.0.0.1:3301',
     users: { shop: { urls: ['shop:shoppassword@10.0.0.1:3301', 'shop:shoppassword@10.0.0.2:3301'] } },
   });

@@ -257,8 +257,8 @@ test('redis-cli accepts the URLs in the outputs', async () => {
   const outputs = replication.outputs({
     port,
     options,
-    addresses: [self.address],
-    preferred: self.address,
+    endpoints: [`${self.address}:${port}`],
+    preferred: `${self.address}:${port}`,
     passwords: passwords(),
   });
   const whoIs = (url) => execFileSync('redis-cli', ['--no-auth-warning', '-u', url, 'acl', 'whoami']).toString();

@@ -113,6 +113,11 @@ export function localSet(driver) {
     if (task.result?.state !== 'fail') return;
     console.log(await set.account());
   });
+  return withPowerSwitch(set);
+}
+
+/** For a project whose service `db` is on local nodes. */
+export function withPowerSwitch(set) {
   return Object.assign(set, {
     /** Kills the agents and servers of these nodes, as a power cut would. */
     async takeDown(...nodes) {

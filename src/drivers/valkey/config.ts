@@ -1,8 +1,10 @@
+import { isIP } from 'node:net';
 import type { ReplicaContext } from '../interface.ts';
+import { TABLE_FILE } from './data.ts';
 import { type Options, tlsPortOf } from './index.ts';
-import type { Users } from './users.ts';
+import { PEER, type Users } from './users.ts';
 
-export type Context = ReplicaContext<Options>;
+export type Context = ReplicaContext<Options & { isClustered?: boolean }>;
 export type Directive = [name: string, ...values: (string | number)[]];
 
 /** Nothing can listen on it. A closed server is a replica of this port. */
@@ -46,7 +48,17 @@ export const plannedDirectives = (options: Options, users: Users): Directive[] =
   ...[...users].map(([name, rules]): Directive => ['user', name, ...rules]),
 ];
 
-/** The server starts closed, since the file names no leader and has no follower's user. It is never rewritten. */
+const clusterDirectives = ({ self, passwords }: Context, hasTls: boolean): Directive[] => [
+  ['cluster-enabled', 'yes'],
+  ['cluster-config-file', TABLE_FILE],
+  // Otherwise it learns its address from another member, and tells clients of none while it is alone.
+  ...(isIP(self.address) ? [['cluster-announce-ip', self.address] as Directive] : []),
+  ...(hasTls ? [['tls-cluster', 'yes'] as Directive] : []),
+  ['masteruser', PEER],
+  ['masterauth', passwords().replication],
+];
+
+/** Outside a cluster the server starts closed, since the file names no leader and has no follower's user. It is never rewritten. */
 export function serverDirectives(context: Context, users: Users, hasTls: boolean): Directive[] {
   const { self, port, options, data } = context;
   const tls: Directive[] = [['tls-port', tlsPortOf(context)], ...tlsDirectives(context)];
@@ -58,7 +70,9 @@ export function serverDirectives(context: Context, users: Users, hasTls: boolean
     ...(hasTls ? tls : []),
     ['dir', data],
     ['appendonly', options.persistence === 'snapshots' ? 'no' : 'yes'],
-    ['replicaof', self.address, DEAD_PORT],
+    ...(options.isClustered
+      ? clusterDirectives(context, hasTls)
+      : [['replicaof', self.address, DEAD_PORT] as Directive]),
     ['replica-announce-ip', self.address],
     ['repl-diskless-load', 'disabled'],
     // Without a backlog, writes would not move the offset.

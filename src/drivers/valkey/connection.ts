@@ -1,12 +1,29 @@
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import type { ConnectionOptions } from 'node:tls';
-import { Valkey } from 'iovalkey';
+import { AbstractConnector, type RedisOptions, Valkey } from 'iovalkey';
 import { messageOf, Unreachable } from '../../base/errors.ts';
 import { bounded, within } from '../../base/within.ts';
 
-export type Command = [name: string, ...args: (string | number)[]];
+export type Command = [name: string, ...args: (string | number | Buffer)[]];
 export type Login = [user: string, password: string];
-export type Target = { host: string; port: number; tls?: ConnectionOptions } | { path: string };
+export type Target = { host: string; port: number; tls?: ConnectionOptions } | { path: string } | { stream: Duplex };
 export type Info = Record<string, string | undefined>;
+
+/** For a stream that is dialled already, and need not be a socket. */
+function optionsOver(stream: Duplex): RedisOptions {
+  class Connector extends AbstractConnector {
+    constructor() {
+      super(0);
+    }
+
+    async connect() {
+      this.stream = stream as Socket;
+      return this.stream;
+    }
+  }
+  return { Connector, noDelay: false, keepAlive: null as never, connectTimeout: 0 };
+}
 
 /** One socket to one run of a server. It never reconnects, so no command can reach the run after that. */
 export class Connection {
@@ -15,7 +32,7 @@ export class Connection {
 
   private constructor(target: Target) {
     this.client = new Valkey({
-      ...target,
+      ...('stream' in target ? optionsOver(target.stream) : target),
       lazyConnect: true,
       retryStrategy: () => null,
       enableOfflineQueue: false,
@@ -54,9 +71,17 @@ export class Connection {
     for (const command of commands) await this.call(command, signal);
   }
 
+  /** All are sent at once, and all are carried out. It throws the error of the first that failed. */
+  async pipeline<Reply>(commands: Command[], isBinary: boolean, signal: AbortSignal): Promise<Reply[]> {
+    signal.throwIfAborted();
+    const pipeline = this.client.pipeline();
+    for (const [name, ...args] of commands) pipeline[isBinary ? 'callBuffer' : 'call'](name, args);
+    const replies = pipeline.exec().then((all) => (all ?? []).map(([error, reply]) => (error ? raise(error) : reply)));
+    return this.awaiting(replies as Promise<Reply[]>, signal);
+  }
+
   async info(signal: AbortSignal): Promise<Info> {
-    const text = await this.call<string>(['INFO', 'replication', 'persistence'], signal);
-    return Object.fromEntries([...text.matchAll(/^(\w+):(.*)$/gm)].map(([, name, value]) => [name, value]));
+    return parseInfo(await this.call<string>(['INFO', 'replication', 'persistence'], signal));
   }
 
   /** Undefined for a directive that only a file can give. */
@@ -75,6 +100,13 @@ export class Connection {
     return within(explained, Number.POSITIVE_INFINITY, 'the server', signal);
   }
 }
+
+function raise(error: Error): never {
+  throw error;
+}
+
+export const parseInfo = (text: string): Info =>
+  Object.fromEntries([...text.matchAll(/^(\w+):(.*)$/gm)].map(([, name, value]) => [name, value]));
 
 export const positionOf = (info: Info): number => Number(info.master_repl_offset);
 

@@ -7,11 +7,13 @@ import { asidePath, readIfThere } from '../files.ts';
 
 /** It holds the set's id. While it is empty, the files beside it are a copy that is not yet whole. */
 const MARKER = 'muster-set';
+/** Where a member of a cluster keeps who it is, and what it knows of the others. */
+export const TABLE_FILE = 'nodes.conf';
 const UNMARKED = 'data that Muster did not make';
 
 async function serverFiles(folder: string): Promise<string[]> {
   const names = await readdir(folder).catch((error) => (codeOf(error) === 'ENOENT' ? [] : Promise.reject(error)));
-  return names.filter((name) => /^appendonlydir$|\.(rdb|aof)$/.test(name));
+  return names.filter((name) => name === TABLE_FILE || /^appendonlydir$|\.(rdb|aof)$/.test(name));
 }
 
 export async function identityOf(folder: string): Promise<string | undefined> {

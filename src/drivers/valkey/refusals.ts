@@ -16,7 +16,7 @@ const REFUSED_SETTINGS: [pattern: RegExp, why: string][] = [
     /^((replica|slave)-(read-only|ignore-maxmemory)|repl-diskless-load|dual-channel-replication-enabled)$/,
     'a replica could lack writes that its position claims',
   ],
-  [/^cluster-enabled$/, 'this driver runs a replica set, without cluster mode'],
+  [/^cluster-(enabled|config-file|port|databases|announce-.*)$/, 'the driver valkey-cluster sets up cluster mode'],
   [/^include$/, 'put the settings in the plan'],
 ];
 

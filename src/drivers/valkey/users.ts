@@ -3,15 +3,16 @@
 import { hash } from 'node:crypto';
 import type { Passwords } from '../../planner/records.ts';
 import type { Replica } from '../../replication/primitives.ts';
+import type { Context } from './config.ts';
 import type { Command } from './connection.ts';
-import type { Options } from './index.ts';
 
 /** The member's own agent. Its password never leaves the node, so a change of the others cannot lock it out. */
 export const AGENT = 'muster:agent';
-/** The other members' agents, which only look. */
+/** The other members' agents, which only look. In a cluster, their servers too. */
 export const PEER = 'muster:peer';
 
 const EVERYTHING = ['~*', '&*', '+@all'];
+const REPLICATING = ['+psync', '+replconf', '+ping'];
 const DEFAULT_RULES = '~* &* +@all -@admin';
 
 /** Each user's rules, by name. */
@@ -23,11 +24,14 @@ const admitted = (password: string | undefined, rules: string[]): string[] => [
 ];
 
 /** The users of every server, whether it leads or not. */
-export function standingUsers(options: Options, passwords: Passwords, agentPassword: string): Users {
+export function standingUsers(options: Context['options'], passwords: Passwords, agentPassword: string): Users {
   const users: Users = new Map([
     ['default', admitted(passwords.admin, EVERYTHING)],
     [AGENT, admitted(agentPassword, EVERYTHING)],
-    [PEER, admitted(passwords.replication, ['+info'])],
+    [
+      PEER,
+      admitted(passwords.replication, ['+info', ...(options.isClustered ? [...REPLICATING, '+cluster|failover'] : [])]),
+    ],
   ]);
   for (const [name, { rules = DEFAULT_RULES }] of Object.entries(options.users ?? {})) {
     users.set(name, admitted(passwords.users[name], rules.trim().split(/\s+/)));
@@ -45,7 +49,7 @@ export function followerOf(name: string): { id: string; address: string } | unde
 }
 
 export const followerUsers = (names: string[], passwords: Passwords): Users =>
-  new Map(names.map((name) => [name, admitted(passwords.replication, ['+psync', '+replconf', '+ping'])]));
+  new Map(names.map((name) => [name, admitted(passwords.replication, REPLICATING)]));
 
 export const admit = (users: Users): Command[] =>
   [...users].map(([name, rules]) => ['ACL', 'SETUSER', name, 'reset', ...rules]);

@@ -6,13 +6,14 @@ import { isClaimed } from '../../host/claim.ts';
 import type { Host } from '../../host/interface.ts';
 import { ShellHost } from '../../host/shell-host.ts';
 import type { Site } from '../../host/site.ts';
-import { CONTROLLER } from '../../plan/model.ts';
+import { CONTROLLER, type NodeSpec } from '../../plan/model.ts';
 import type { NodeRecord } from '../../planner/records.ts';
 import { openLocal } from '../../transports/local.ts';
-import type { LaunchContext, Provider, ProviderContext } from '../interface.ts';
+import type { LaunchContext, Provider, ProviderContext, Visit } from '../interface.ts';
 
 /** What a login over SSH would have too. */
 const LOGIN_VARIABLE = /^(PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TMPDIR)$/;
+const LOOPBACK = '127.0.0.1';
 /** From 127.1.0.1 to 127.254.255.254, leaving out last bytes of 0 and 255. */
 const ADDRESSES = 254 * 256 * 254;
 
@@ -27,13 +28,17 @@ export class LocalProvider implements Provider {
 
   async launch(node: NodeRecord, { signal, nodes, remember }: LaunchContext) {
     this.taken ??= new Set([...nodes].map(({ address }) => address));
-    const address = node.spec.name === CONTROLLER ? '127.0.0.1' : this.freeAddress(node, this.taken);
+    const address = node.spec.name === CONTROLLER ? LOOPBACK : this.freeAddress(node, this.taken);
     if (node.handle.host === undefined) await remember({ host: hostname() });
     return { ...(await ShellHost.claim(await this.reach(node, signal), signal)), address };
   }
 
   async connect(node: NodeRecord, signal: AbortSignal): Promise<Host> {
     return new ShellHost(await this.reach(node, signal));
+  }
+
+  async visit(spec: NodeSpec): Promise<Visit> {
+    return { host: new ShellHost(this.siteOf({ id: '', spec })), address: LOOPBACK };
   }
 
   async destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void> {
@@ -64,7 +69,7 @@ export class LocalProvider implements Provider {
     throw new Unreachable('permanent', message, `Run Muster on ${host}.`);
   }
 
-  private siteOf({ id, spec: { name }, root }: NodeRecord): Site {
+  private siteOf({ id, spec: { name }, root }: Pick<NodeRecord, 'id' | 'spec' | 'root'>): Site {
     // A local node stands in for a host, so it sees no more of the user's environment than a host would.
     const isSeen = ([variable]: [string, unknown]) => name === CONTROLLER || LOGIN_VARIABLE.test(variable);
     return {

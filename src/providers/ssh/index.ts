@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import * as z from 'zod/mini';
 import { resolvePath } from '../../base/paths.ts';
 import {
+  address,
   described,
   duration,
   filled,
@@ -40,10 +41,7 @@ const hostKeys = {
 
 const host = keys({
   ssh: described(target, 'user@host:port, or a name from the SSH config.'),
-  address: optional(
-    matching(/^[\w.:-]+$/, 'a host name or an IP address'),
-    'Where others reach it. Default: its SSH host.',
-  ),
+  address: optional(address, 'Where others reach it. Default: its SSH host.'),
   zone: optional(filled, 'Its failure domain, for ${self.zone}.'),
   ...hostKeys,
 });

@@ -1,9 +1,10 @@
 import type { Host } from '../../host/interface.ts';
 import { ShellHost } from '../../host/shell-host.ts';
 import type { Site } from '../../host/site.ts';
+import type { NodeSpec } from '../../plan/model.ts';
 import type { NodeRecord } from '../../planner/records.ts';
 import { SshDialer } from '../../transports/ssh.ts';
-import type { LaunchContext, Provider, ProviderContext } from '../interface.ts';
+import type { LaunchContext, Provider, ProviderContext, Visit } from '../interface.ts';
 import type { SshAccess, SshMachine } from './index.ts';
 
 /** A machine is somebody's host. Launching takes a folder on it, and destroying gives that back. */
@@ -34,6 +35,11 @@ export class SshProvider implements Provider {
     return new ShellHost((await this.open(node, signal)).site);
   }
 
+  async visit(spec: NodeSpec, signal: AbortSignal): Promise<Visit> {
+    const { site, hostname } = await this.open({ id: '', spec, handle: {} }, signal);
+    return { host: new ShellHost(site), address: (spec.access as SshAccess).address ?? (await hostname()) };
+  }
+
   async destroy(_: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void> {
     await (await connect())?.release(signal);
   }
@@ -42,7 +48,10 @@ export class SshProvider implements Provider {
     return this.dialer.close();
   }
 
-  private async open({ id, spec, handle, root }: NodeRecord, signal: AbortSignal) {
+  private async open(
+    { id, spec, handle, root }: Pick<NodeRecord, 'id' | 'spec' | 'handle' | 'root'>,
+    signal: AbortSignal,
+  ) {
     const { deployment } = this.context;
     const { become, workDir } = spec.machine as SshMachine;
     const access = spec.access as SshAccess;

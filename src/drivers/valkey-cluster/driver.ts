@@ -1,0 +1,96 @@
+import { mkdirSync } from 'node:fs';
+import { MusterError } from '../../base/errors.ts';
+import { bounded } from '../../base/within.ts';
+import type { Driver, Launch, Order, ReplicaContext } from '../interface.ts';
+import { checkFree } from '../ports.ts';
+import type { Context } from '../valkey/config.ts';
+import { identityOf, mark, setAside } from '../valkey/data.ts';
+import { Links } from '../valkey/links.ts';
+import { currentSetup, prepareLaunch, retune, vet } from '../valkey/setup.ts';
+import { awaitSuccessor } from './gate.ts';
+import { type Options, valkeyCluster } from './index.ts';
+
+const DEFAULT_TIMEOUT_MS = 3000;
+const RETUNE_MS = 20_000;
+
+const timeoutOf = (options: Options): number => options.failover_timeout ?? DEFAULT_TIMEOUT_MS;
+
+function serverOptions(options: Options): Context['options'] {
+  const settings = {
+    'cluster-node-timeout': String(timeoutOf(options)),
+    // A follower stays in the set that the plan gives it.
+    'cluster-allow-replica-migration': 'no',
+    ...options.settings,
+  };
+  return { ...options, settings, isClustered: true };
+}
+
+/** One member's server. It starts by itself, and its place in the cluster is the business of `ClusterAdmin`. */
+export class ClusterDriver implements Driver {
+  private context: Context;
+  private readonly links: Links;
+  private readonly stopping = new AbortController();
+  private isHalted = false;
+
+  constructor(context: ReplicaContext<Options>) {
+    this.context = { ...context, options: serverOptions(context.options) };
+    this.links = new Links(this.context);
+  }
+
+  async vet(isInPlace: boolean): Promise<void> {
+    const { context } = this;
+    mkdirSync(context.data, { recursive: true, mode: 0o700 });
+    await this.ownerOfData();
+    await vet(context);
+    if (!isInPlace) await checkFree(context.self.address, valkeyCluster.ports?.(context) ?? []);
+  }
+
+  async launch(): Promise<Launch | undefined> {
+    const { context, stopping } = this;
+    if (this.isHalted) return undefined;
+    if ((await this.ownerOfData()) !== context.self.id) {
+      await setAside(context.data);
+      mark(context.data, `${context.deployment}/${context.service} ${context.self.id}`);
+    }
+    const launch = await prepareLaunch(context);
+    const { hasTls } = currentSetup(context).program;
+    await awaitSuccessor({ context, hasTls, timeoutMs: timeoutOf(context.options), signal: stopping.signal });
+    return launch;
+  }
+
+  async probe(signal: AbortSignal): Promise<void> {
+    await (await this.links.own(signal)).call(['PING'], signal);
+  }
+
+  async obey({ kind }: Order): Promise<void> {
+    if (kind !== 'halt') return;
+    this.isHalted = true;
+    await this.context.server.restart();
+  }
+
+  async retune(options: Options): Promise<boolean> {
+    const context = { ...this.context, options: serverOptions(options) };
+    const takeUp = async (signal: AbortSignal) => {
+      const server = await this.links.own(signal).catch(() => undefined);
+      return server !== undefined && retune(context, server, signal);
+    };
+    const isTaken = await bounded(takeUp, RETUNE_MS, 'its server', this.stopping.signal);
+    if (isTaken) this.context = context;
+    return isTaken;
+  }
+
+  async end(): Promise<void> {
+    this.stopping.abort();
+    this.links.close();
+  }
+
+  /** The member of this service whose data is in the folder. With another's table, a server would pass for that one. */
+  private async ownerOfData(): Promise<string | undefined> {
+    const { data, deployment, service } = this.context;
+    const identity = await identityOf(data);
+    const [owner, id] = identity?.split(' ') ?? [];
+    if (identity === undefined || owner === `${deployment}/${service}`) return id;
+    const hint = 'Muster has not touched it. Move it away, or choose another data_dir.';
+    throw new MusterError('failed', `${data} holds data of another cluster than "${service}" (${identity})`, hint);
+  }
+}

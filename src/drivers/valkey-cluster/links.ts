@@ -1,0 +1,80 @@
+import { connect, isIP } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { connect as connectTls } from 'node:tls';
+import { endpoint } from '../../base/endpoint.ts';
+import { MusterError, messageOf, Unreachable } from '../../base/errors.ts';
+import { bounded } from '../../base/within.ts';
+import type { ShardContext, ShardServer } from '../interface.ts';
+import { type Command, Connection, type Login } from '../valkey/connection.ts';
+import type { Options } from './index.ts';
+
+/** A tunnel has to start a program on the machine. */
+const CONNECT_MS = 8000;
+export const ANSWER_MS = 3000;
+
+/** The command's line to one server. */
+export interface Link {
+  server: ShardServer;
+  login: Login | undefined;
+  /** Sends commands together. If any fails, it throws a transient error: the next view tells what came of them. */
+  send<Reply = string>(commands: Command[], options?: { timeoutMs?: number; isBinary?: boolean }): Promise<Reply[]>;
+}
+
+/** A host's server is reached from that host, so that no password crosses the network in the clear. */
+export class Links {
+  private readonly context: ShardContext;
+  private readonly open = new Map<string, Promise<Connection>>();
+
+  constructor(context: ShardContext) {
+    this.context = context;
+  }
+
+  to(server: ShardServer): Link {
+    const { user = 'default', password = this.context.passwords()?.admin } = optionsOf(server).login ?? {};
+    const login: Login | undefined = password ? [user, password] : undefined;
+    const send: Link['send'] = async (commands, { timeoutMs = ANSWER_MS, isBinary = false } = {}) => {
+      const { signal } = this.context;
+      let connection: Connection | undefined;
+      try {
+        const ready = await this.connection(server, login);
+        connection = ready;
+        return await bounded((limit) => ready.pipeline(commands, isBinary, limit), timeoutMs, 'it', signal);
+      } catch (error) {
+        signal.throwIfAborted();
+        // Its answers would come before those to the next commands.
+        if (error instanceof MusterError) connection?.close();
+        throw new Unreachable('transient', `${server.node}: ${messageOf(error)}`);
+      }
+    };
+    return { server, login, send };
+  }
+
+  close(): void {
+    for (const opening of this.open.values()) opening.then((connection) => connection.close(), Object);
+  }
+
+  private async connection(server: ShardServer, login: Login | undefined): Promise<Connection> {
+    const key = `${server.node} ${server.address}`;
+    const earlier = this.open.get(key);
+    const connection = await earlier?.catch(() => undefined);
+    if (connection?.isOpen) return connection;
+    const dial = async (limit: AbortSignal) => Connection.open({ stream: await this.dial(server) }, login, limit);
+    if (this.open.get(key) === earlier) this.open.set(key, bounded(dial, CONNECT_MS, 'it', this.context.signal));
+    return this.open.get(key) as Promise<Connection>;
+  }
+
+  private async dial(server: ShardServer): Promise<Duplex> {
+    const { address: host, driver } = server;
+    const { port } = driver;
+    const socket = (await server.tunnel(endpoint(host, port))) ?? connect({ host, port, noDelay: true });
+    const { tls, login } = optionsOf(server);
+    if (tls !== 'required') return socket;
+    const ca = driver.isExternal ? login?.ca_cert : this.context.authority();
+    const servername = isIP(host) ? undefined : host;
+    const secured = connectTls({ socket, host, servername, ca, cert: login?.client_cert, key: login?.client_key });
+    socket.on('error', (error) => secured.destroy(error));
+    return secured.once('close', () => socket.destroy());
+  }
+}
+
+const optionsOf = ({ driver }: ShardServer) => driver.options as Options;

@@ -1,0 +1,127 @@
+// What to move next. Whatever an earlier run left half done comes first.
+
+import { MusterError, Unreachable } from '../../base/errors.ts';
+import { groupBy } from '../../base/group.ts';
+import type { Layout } from '../../planner/layout.ts';
+import { countKeys, type Leader, Migration, setSlots } from './migration.ts';
+import { sharesIn } from './review.ts';
+import { type Transfer, transfersOf } from './shares.ts';
+import { ownersIn } from './table.ts';
+import { type Facts, factsOf, keysIn } from './view.ts';
+
+/** After either, the cluster is looked at again. */
+const PIECE = { ms: 2000, slots: 512 };
+
+const waiting = (why: string) => new Unreachable('transient', why);
+
+export class Rebalancer {
+  private readonly migrations = new Map<string, Migration>();
+  private hasSearched = false;
+
+  /** `leaders` are those that answer, by id. */
+  async advance(layout: Layout, leaders: Map<string, Leader>): Promise<void> {
+    const { view, sets, surplus, nameOf } = layout;
+    const facts = factsOf(view) as Facts;
+    const shares = sharesIn(layout);
+    const wanted = new Map(sets.map(({ shard }, index) => [shard?.id ?? '', shares[index] ?? 0]));
+    const leaderless = [...sets.flatMap(({ shard }) => shard ?? []), ...surplus].find(
+      ({ id, leader, load, hasOtherData }) => !leader && (load > 0 || hasOtherData || wanted.get(id)),
+    );
+    if (leaderless) throw waiting(`the set ${nameOf(leaderless)} has no leader`);
+    const leaderOf = (id: string | undefined) => leaders.get(id ?? '') as Leader;
+    const mustSearch = !this.hasSearched || view?.shards?.sets.some(({ hasOtherData }) => hasOtherData);
+    const takers = await takersIn(facts, leaders, mustSearch ? [...facts.owners.keys()] : [...facts.open]);
+    if (takers.size > 0 || facts.open.size > 0) return this.finish(facts, leaders, takers);
+    this.hasSearched = true;
+    await correct(facts, leaders);
+    const transfers = transfersOf(facts.owners, wanted);
+    if (transfers.length === 0) throw waiting(view?.shards?.unsettled ?? 'its members have yet to agree');
+    const unowned = transfers.filter(({ from }) => from === undefined);
+    for (const { to, slots } of unowned) await claim(leaderOf(to), slots, facts);
+    if (unowned.length > 0) return;
+    // Nobody both gives and takes, so no two wait for each other.
+    const firsts = [...groupBy(transfers, ({ from }) => from).values()].flatMap(([first]) => first ?? []);
+    const endings = await Promise.allSettled(firsts.map((transfer) => this.move(transfer, leaders)));
+    for (const ending of endings) if (ending.status === 'rejected') throw ending.reason;
+  }
+
+  private move({ from = '', to, slots }: Transfer, leaders: Map<string, Leader>): Promise<void> {
+    const [giver, taker] = [leaders.get(from), leaders.get(to)];
+    if (!giver || !taker) throw waiting('a leader has yet to answer');
+    // Of two leaders with one epoch, either may be about to raise its own, and past the taker's.
+    if ([...leaders.values()].some((other) => other !== giver && other.entry.epoch === giver.entry.epoch))
+      throw waiting(`${giver.link.server.node} has yet to have an epoch of its own`);
+    const migration = this.migrations.get(from) ?? new Migration();
+    this.migrations.set(from, migration);
+    const deadlineMs = performance.now() + PIECE.ms;
+    return migration.move(giver, taker, slots.slice(0, PIECE.slots), () => performance.now() < deadlineMs);
+  }
+
+  /** A half-moved slot goes on to its taker, whatever the plan says now. A mark that has no taker is taken off. */
+  private async finish(facts: Facts, leaders: Map<string, Leader>, takers: Map<number, string>): Promise<void> {
+    for (const leader of leaders.values()) {
+      const { giving, taking } = leader.entry;
+      const idle = [...giving.keys(), ...taking].filter((slot) => !takers.has(slot));
+      await setSlots(leader, idle, 'STABLE');
+    }
+    const [slots = []] = groupBy(takers.keys(), (slot) => `${facts.owners[slot]} ${takers.get(slot)}`).values();
+    const [from, to] = [facts.owners[slots[0] ?? -1], takers.get(slots[0] ?? -1)];
+    if (to === undefined) return;
+    await (from === undefined
+      ? claim(leaders.get(to) as Leader, slots, facts)
+      : this.move({ from, to, slots }, leaders));
+  }
+}
+
+/**
+ * By slot, the leader that is taking it without owning it yet. A failover loses a leader's marks, so one that
+ * has keys of these slots counts too.
+ */
+async function takersIn({ owners, reports }: Facts, leaders: Map<string, Leader>, searched: number[]) {
+  const takers = new Map<number, string>();
+  for (const [id, leader] of leaders) {
+    const { taking } = leader.entry;
+    const claimed = ownersIn([leader.entry]);
+    const foreign = keysIn(reports.get(id)?.info ?? {}) > 0 ? searched.filter((slot) => !claimed[slot]) : [];
+    const counts = await countKeys(leader, foreign);
+    for (const slot of [...taking, ...foreign.filter((_, index) => counts[index])]) {
+      if (owners[slot] === id) continue;
+      if ((takers.get(slot) ?? id) !== id) {
+        const message = `slot ${slot} is being moved to two leaders at once, which Muster never does`;
+        throw new MusterError('failed', message, 'Mend that with "redis-cli --cluster fix", and apply again.');
+      }
+      takers.set(slot, id);
+    }
+  }
+  return takers;
+}
+
+/** For slots that nobody has. Some may think that somebody does, and give way only to a later epoch. */
+async function claim(leader: Leader, slots: number[], { reports }: Facts): Promise<void> {
+  const { id, taking } = leader.entry;
+  const believed = ownersIn(reports.get(id)?.table ?? []);
+  const isFree = (slot: number) => !believed[slot] && !taking.includes(slot);
+  const free = slots.filter(isFree);
+  if (free.length > 0) await leader.link.send([['CLUSTER', 'ADDSLOTS', ...free]]);
+  await setSlots(
+    leader,
+    slots.filter((slot) => !isFree(slot)),
+    'NODE',
+    id,
+  );
+  await leader.link.send([['CLUSTER', 'BUMPEPOCH']]);
+}
+
+/** Gossip never corrects a leader that was told of an owner with a later epoch than the real one's. */
+async function correct({ disputed, owners, reports }: Facts, leaders: Map<string, Leader>): Promise<void> {
+  for (const [id, slots] of disputed) {
+    const leader = leaders.get(id);
+    const table = reports.get(id)?.table ?? [];
+    const believed = ownersIn(table);
+    const epochOf = (of: string | undefined) => leaders.get(of ?? '')?.entry.epoch ?? Number.NaN;
+    const stuck = slots.filter((slot) => believed[slot] !== id && epochOf(believed[slot]) > epochOf(owners[slot]));
+    for (const [owner = '', some] of groupBy(stuck, (slot) => owners[slot])) {
+      if (leader) await setSlots(leader, some, 'NODE', owner);
+    }
+  }
+}

@@ -1,0 +1,106 @@
+import { rmSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { PATIENTLY } from '../support/sets.ts';
+import { localCluster, stepsIn } from '../support/shards.ts';
+
+async function filled(sets, own) {
+  const cluster = localCluster(own);
+  await cluster.move(sets);
+  await cluster.fill(3000);
+  return cluster;
+}
+
+const idsKnownTo = async (server) => (await server.cluster('NODES')).match(/^\w{40}/gm).sort();
+
+test('whoever leads now hands over before it is removed, is reset and stopped, and is forgotten by every peer', async () => {
+  const cluster = await filled({ a: { nodes: 'a1 a2', failover_priority: ['a1'] }, b: 'b1' });
+  await cluster.startWriter();
+  await (await cluster.serverOn('a2')).cluster('FAILOVER');
+  await expect.poll(() => cluster.each('leader')).toEqual({ a: 'a2', b: 'b1' });
+  const { pid } = await cluster.memberOn('a2');
+  const steps = stepsIn(await cluster.move({ a: 'a1', b: 'b1' }));
+  expect(steps).toEqual(['switch leader a2', 'expel a2', 'remove a2']);
+  await cluster.expectWhole({ a: 8192, b: 8192 });
+  const servers = await Promise.all(['a1', 'b1'].map(cluster.serverOn));
+  const ids = (await Promise.all(servers.map((server) => server.cluster('MYID')))).sort();
+  expect(await Promise.all(servers.map(idsKnownTo))).toEqual([ids, ids]);
+  expect(cluster.processes().map((each) => each.pid)).not.toContain(pid);
+  expect(await cluster.exits(3, 'replace', 'a1', '--yes')).toContain('a1 has the last copy of the data of "db"');
+});
+
+test('slots that a failed migration left open, or with owners who disagree, are finished one by one', async () => {
+  const cluster = await filled({ a: 'a1', b: 'b1', c: 'c1' });
+  const [a, b] = await Promise.all(['a1', 'b1'].map(cluster.serverOn));
+  const [idOfA, idOfB] = await Promise.all([a, b].map((server) => server.cluster('MYID')));
+  const [[first, last]] = (await a.cluster('SLOTS')).filter(([, , [, , id]]) => id === idOfA);
+  const slots = [];
+  for (let slot = first; slots.length < 5 && slot <= last; slot++)
+    if ((await a.cluster('COUNTKEYSINSLOT', slot)) > 0) slots.push(slot);
+  const [{ address }, password] = [await cluster.memberOn('b1'), (await cluster.outputs()).db.admin_password];
+  const [, port] = await b.config('GET', 'tls-port');
+  const send = async (slot, ...how) =>
+    a.migrate(address, port, '', 0, 1000, ...how, 'AUTH', password, 'KEYS', await a.cluster('GETKEYSINSLOT', slot, 99));
+  // Each slot is left one step further on than the one before it.
+  for (const slot of slots) await b.cluster('SETSLOT', slot, 'IMPORTING', idOfA);
+  for (const slot of slots.slice(1)) await a.cluster('SETSLOT', slot, 'MIGRATING', idOfB);
+  await send(slots[2], 'COPY');
+  for (const slot of slots.slice(3)) await send(slot);
+  await a.cluster('SETSLOT', slots[4], 'NODE', idOfB);
+  expect((await cluster.sharding()).detail).toContain('half moved');
+  await cluster.apply();
+  await cluster.expectWhole();
+});
+
+test('a set whose leader dies elects another, and a wiped machine comes back as a new member', async () => {
+  const cluster = await filled({ a: 'a1 a2', b: 'b1', c: 'c1' }, { failover_timeout: '1s' });
+  const a1 = await cluster.serverOn('a1');
+  const old = await a1.cluster('MYID');
+  await expect.poll(async () => (await cluster.memberOn('a2')).lag).toBe(0);
+  await cluster.takeDown('a1');
+  cluster.loseMachine('a1');
+  await expect.poll(() => cluster.each('leader'), PATIENTLY).toMatchObject({ a: 'a2' });
+  expect(stepsIn(await cluster.ok('repair', '--yes'))).toEqual(['expel a1', 'remove a1', 'create a1', 'join a1']);
+  await cluster.expectWhole();
+  expect(await cluster.each('leader')).toMatchObject({ a: 'a2' });
+  expect(await idsKnownTo(await cluster.serverOn('b1'))).not.toContain(old);
+});
+
+test('a leader that restarts without its keys is not copied: its follower takes over first', async () => {
+  const cluster = await filled({ a: 'a1 a2', b: 'b1', c: 'c1' });
+  await expect.poll(async () => (await cluster.memberOn('a2')).lag).toBe(0);
+  const { pid, data } = await cluster.memberOn('a1');
+  rmSync(`${data}/appendonlydir`, { recursive: true });
+  process.kill(pid, 'SIGKILL');
+  await expect.poll(() => cluster.each('leader'), PATIENTLY).toMatchObject({ a: 'a2' });
+  await cluster.expectWhole();
+});
+
+test('a set is deleted only once it is seen to be empty, and its data is given up only with consent', async () => {
+  const cluster = await filled({ a: 'a1', b: 'b1' }, { timeout: '5s' });
+  const { pid } = await cluster.memberOn('b1');
+  process.kill(pid, 'SIGSTOP');
+  cluster.plan({ a: 'a1' });
+  await cluster.run('apply', '--yes');
+  process.kill(pid, 'SIGCONT');
+  await cluster.apply();
+  await cluster.expectWhole({ a: 16_384 });
+
+  await cluster.move({ a: 'a1', c: 'c1' });
+  await cluster.takeDown('c1');
+  cluster.loseMachine('c1');
+  expect(await cluster.exits(3, 'repair', '--yes')).toContain('--accept-data-loss=db');
+  await cluster.ok('repair', '--yes', '--accept-data-loss=db');
+  expect(await cluster.sharding()).toMatchObject({ healthy: true, sets: [{ load: 8192 }, { load: 8192 }] });
+});
+
+test('a set that cannot elect is given a leader with consent', async () => {
+  const cluster = await filled({ a: 'a1 a2' }, { failover_timeout: '1s' });
+  await expect.poll(async () => (await cluster.memberOn('a2')).lag).toBe(0);
+  await cluster.takeDown('a1');
+  expect((await cluster.sharding()).detail).toContain('no leader: a');
+  expect(await cluster.exits(3, 'switchover', 'db', '--to', 'a2')).toContain('--accept-data-loss=db');
+  await cluster.ok('switchover', 'db', '--to', 'a2', '--accept-data-loss=db');
+  await cluster.ok('repair', '--yes');
+  await cluster.expectWhole({ a: 16_384 });
+  expect(await cluster.each('leader')).toEqual({ a: 'a2' });
+});
