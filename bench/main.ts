@@ -7,6 +7,7 @@ import { grow } from './groups/grow.ts';
 import { idle } from './groups/idle.ts';
 import { help } from './help.ts';
 import { plan } from './plan.ts';
+import { rebalance } from './rebalance.ts';
 import { measure } from './support/measure.ts';
 import { describeSetting, report } from './support/report.ts';
 import { TOOLS } from './support/tools.ts';
@@ -19,6 +20,7 @@ const BENCHMARKS = {
   idle,
   consensus,
   failover,
+  rebalance,
   'boot-12': boot({ tierSizes: [4, 4, 4], rounds: 7 }),
   'boot-100': boot({ tierSizes: [34, 33, 33], rounds: 3 }),
   // The key exchange that pyinfra ends up with, for everyone.

@@ -305,3 +305,13 @@ export declare function list(options?: { state?: string; all?: boolean }): Promi
 
 /** Writes a starter plan that runs on local machines, and returns its path. */
 export declare function init(options?: { file?: string; name?: string }): Promise<string>;
+
+export interface Imported {
+  /** The text of a plan file. */
+  plan: string;
+  /** The variables that the plan does not have, each with the hosts that have it. */
+  omitted: { variable: string; hosts: string[]; reason: string }[];
+}
+
+/** Turns an inventory of ansible-cartridge into a plan. It writes nothing. */
+export declare function importPlan(file: string, options?: { name?: string; signal?: AbortSignal }): Promise<Imported>;

@@ -1,3 +1,3 @@
 import { load } from './load.cjs';
 
-export const { deployment, group, init, list, MusterError, Peer } = load('api');
+export const { deployment, group, importPlan, init, list, MusterError, Peer } = load('api');

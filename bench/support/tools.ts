@@ -11,4 +11,5 @@ export const TOOLS = {
   pyinfra: inCheckout('.cache/bench-venv/bin/pyinfra'),
   patroni: inCheckout('.cache/patroni-venv/bin/patroni'),
   sentinel: 'redis-sentinel',
+  'redis-cli': 'redis-cli',
 };

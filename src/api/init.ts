@@ -3,6 +3,7 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { codeOf, MusterError, messageOf } from '../base/errors.ts';
 import { installation } from '../base/installation.ts';
+import { nameFrom } from '../plan/importers/names.ts';
 import { checkName, DEFAULT_FILE } from './target.ts';
 
 const starter = (
@@ -35,11 +36,7 @@ services:
 
 export async function init({ file = DEFAULT_FILE, name }: { file?: string; name?: string } = {}): Promise<string> {
   const path = resolve(file);
-  const words = basename(dirname(path))
-    .normalize('NFKD')
-    .replace(/\p{M}/gu, '')
-    .match(/[A-Za-z0-9]+/g);
-  const text = starter(checkName(name ?? words?.join('-').slice(0, 63) ?? 'hello'));
+  const text = starter(checkName(name ?? nameFrom(basename(dirname(path))) ?? 'hello'));
   try {
     mkdirSync(dirname(path), { recursive: true });
     writeFileSync(path, text, { flag: 'wx' });

@@ -1,5 +1,5 @@
 import type { Json } from '../../lib/index.js';
-import { init, list, MusterError } from '../api/index.ts';
+import { importPlan, init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
 import { type Call, change, show, target, warn } from './call.ts';
@@ -22,6 +22,17 @@ export const verbs = {
   async init({ flags }: Call) {
     const file = await init(flags);
     show(flags, { file }, () => `Wrote ${file}\nNext: muster plan, then muster apply.`);
+  },
+
+  async import({ operands: [file = ''], flags, signal }: Call) {
+    const imported = await importPlan(file, { name: flags.name, signal });
+    show(flags, imported, ({ plan }) => plan.trimEnd());
+    const { omitted } = imported;
+    const whose = (hosts: string[]) => (hosts.length > 3 ? counted(hosts.length, 'host') : hosts.join(', '));
+    warn(
+      flags,
+      omitted.map(({ variable, hosts, reason }) => `not carried over: ${variable} (${whose(hosts)}): ${reason}`),
+    );
   },
 
   async validate({ flags }: Call) {

@@ -1,3 +1,4 @@
+import { cartridge } from './cartridge/index.ts';
 import { cassandra } from './cassandra/index.ts';
 import { etcd } from './etcd/index.ts';
 import type { DriverDefinition } from './interface.ts';
@@ -7,4 +8,13 @@ import { tarantool } from './tarantool/index.ts';
 import { valkey } from './valkey/index.ts';
 import { valkeyCluster } from './valkey-cluster/index.ts';
 
-export const drivers: DriverDefinition[] = [cassandra, etcd, memcached, postgres, tarantool, valkey, valkeyCluster];
+export const drivers: DriverDefinition[] = [
+  cartridge,
+  cassandra,
+  etcd,
+  memcached,
+  postgres,
+  tarantool,
+  valkey,
+  valkeyCluster,
+];

@@ -138,7 +138,8 @@ export interface SetAdmin {
   add(view: SetView, member: Replica): Promise<void>;
   promote(view: SetView, seat: Seat): Promise<void>;
   transfer(view: SetView, to: Seat): Promise<void>;
-  remove(view: SetView, seat: Seat): Promise<void>;
+  /** `alongside` are the seats of others who are down and are to go too, for a store in which they hold this up. */
+  remove(view: SetView, seat: Seat, alongside?: string[]): Promise<void>;
   close(): void;
 }
 

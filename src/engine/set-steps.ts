@@ -102,7 +102,7 @@ export function transfer(context: StepContext, { service, member, to }: WorkOf<'
 }
 
 export async function expel(context: StepContext, work: WorkOf<'expel'>): Promise<void> {
-  const { service, member, stranger, isAtRisk } = work;
+  const { service, member, stranger, isAtRisk, alongside } = work;
   const { name } = service;
   await steer(context, service, (whole) => {
     const seat = member ? whole.seatOf(member) : whole.view.seats.find(({ id }) => id === stranger?.id);
@@ -110,7 +110,7 @@ export async function expel(context: StepContext, work: WorkOf<'expel'>): Promis
     const sight = whole.around(seat);
     const { view, voices } = sight;
     const remove = async () => {
-      await sight.remove(seat);
+      await sight.remove(seat, alongside);
       // Its own step stops it for good, and fails if that cannot be done.
       if (member) await halt(context, member).catch((error) => context.progress(messageOf(error)));
     };

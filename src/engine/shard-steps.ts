@@ -72,6 +72,9 @@ export async function edit(context: StepContext, { service, phase }: WorkOf<'sha
   const tried = new Set<string>();
   await steerShards(context, service, ({ layout, review }) => {
     const next = review.edits.find((each) => each.phase === phase);
+    const unsettled = layout.view?.shards?.unsettled;
+    // The first edits are for a cluster that is unhealthy, and later steps mend that.
+    if (!next && unsettled && tried.size > 0 && phase !== 'first') throw waiting(unsettled);
     if (!next) return undefined;
     if (tried.has(next.detail)) throw waiting(`it has yet to take effect: ${next.detail}`);
     return async () => {

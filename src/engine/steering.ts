@@ -30,7 +30,7 @@ export interface Sight {
   voices: Map<string, Voice>;
   seatOf(member: MemberRecord): Seat | undefined;
   handTo(heir: Seat): Promise<void>;
-  remove(seat: Seat): Promise<void>;
+  remove(seat: Seat, alongside?: string[]): Promise<void>;
   /** The replica set that a seat is in. In a sharded service, that is one of several. */
   around(seat: Seat | undefined): Sight;
 }
@@ -54,7 +54,7 @@ export async function steer(
   const askedEpochs = new Set<number>();
   const sightOf = (view: SetView, whole = view): Sight => ({
     view,
-    remove: (seat) => admin.remove(whole, seat),
+    remove: (seat, alongside) => admin.remove(whole, seat, alongside),
     around: (seat) => sightOf(setAround(whole, seat), whole),
     voices: voicesOf(ledger, name, view),
     seatOf: (member) => seatOf(ledger, view, member),

@@ -85,7 +85,8 @@ export class ShardPlanner extends Chain {
     this.configure('first', []);
     const going = this.going();
     const burdens = going.filter((each) => this.isBurden(each));
-    for (const each of burdens) this.expel(each, []);
+    const dead = burdens.map(({ seat }) => seat.id);
+    for (const each of burdens) this.expel(each, [], dead);
     this.awaitLeaders(burdens);
     const serving = going.filter((each) => !burdens.includes(each));
     const early = serving.filter(({ leaver }) => leaver?.isEarly);
@@ -219,7 +220,7 @@ export class ShardPlanner extends Chain {
     this.add(makeStep({ id: `${stepId.transfer(name, plan.leader)} back`, ...fields, work, ...order }));
   }
 
-  private expel({ seat, shard, leaver }: Going, after: string[]): void {
+  private expel({ seat, shard, leaver }: Going, after: string[], alongside?: string[]): void {
     const { name, service, layout, situation } = this;
     const [set, member] = [layout.nameOf(shard), leaver?.member];
     const copies = this.copies.get(set) ?? new Map<string, boolean>();
@@ -230,7 +231,7 @@ export class ShardPlanner extends Chain {
     if (member && shard.leader === seat.id && hasHeir) this.handOver(member, set, holds, after);
     const label = labelOf(situation.records, this.view as SetView, name, seat);
     const why = seat.isVacated ? ' (it has lost its data)' : seat.isUp ? '' : ' (it is down)';
-    const isAtRisk = shard.load > 0 ? this.isLost(shard) : shard.hasOtherData === true && !hasHeir;
+    const isAtRisk = (shard.load > 0 && this.isLost(shard)) || (shard.hasOtherData === true && !hasHeir);
     const step = makeStep({
       id: stepId.expel(name, member?.node ?? seat.id),
       action: 'expel',
@@ -240,7 +241,7 @@ export class ShardPlanner extends Chain {
       destructive: true,
       margin: copies.size > 0 ? this.marginOf(set) : undefined,
       refusal: seat.isUp && shard.load > 0 && !isSurplus && !hasHeir ? lastCopy(name, label) : undefined,
-      work: { kind: 'expel', service, member, stranger: member ? undefined : seat, isAtRisk },
+      work: { kind: 'expel', service, member, stranger: member ? undefined : seat, isAtRisk, alongside },
       holds,
       after: [...after],
     });

@@ -57,8 +57,8 @@ export type SetWork = { service: Service } & (
   | { kind: 'found'; node: string; source?: Recovery['source'] }
   | { kind: 'admit'; node: string }
   | { kind: 'transfer'; member: MemberRecord; to: string }
-  /** It has a member or a stranger. `isAtRisk`: data goes with it. */
-  | { kind: 'expel'; member?: MemberRecord; stranger?: Seat; isAtRisk?: boolean }
+  /** It has a member or a stranger. `isAtRisk`: data goes with it. `alongside` are the seats of all who are down and are to go. */
+  | { kind: 'expel'; member?: MemberRecord; stranger?: Seat; isAtRisk?: boolean; alongside?: string[] }
   /** These are for a sharded service. The first waits for a leader of one set, or for any member to answer. */
   | { kind: 'shard-leader'; shard?: string }
   | { kind: 'shard-admit'; node: string }

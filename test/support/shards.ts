@@ -10,11 +10,11 @@ import { startWriter } from './writer.ts';
  * under `nodes`. Each has a pool of its own, which `poolFor` gives.
  */
 export function withShards(shop, service, poolFor = (names) => ({ provider: 'local', names })) {
-  const described = async () => (await shop.status()).services.find(({ name }) => name === 'db');
+  const described = async () => (await shop.status()).services.find(({ sharding }) => sharding);
   return Object.assign(shop, {
     plan(given, own = {}, more = {}) {
       const [pools, sets] = [{ ...more.pools }, {}];
-      for (const [name, set] of Object.entries(given)) {
+      for (const [name, set] of Object.entries(given).filter(([, each]) => each)) {
         const { nodes, role = name, ...keys } = typeof set === 'string' ? { nodes: set } : set;
         pools[role] = poolFor(nodes.split(' '));
         sets[name] = { role, ...keys };
@@ -36,7 +36,7 @@ export function withShards(shop, service, poolFor = (names) => ({ provider: 'loc
 
 /** The steps of `db` that a run printed as done, less those that only gossip's timing brings about. */
 export const stepsIn = (printed) =>
-  [...printed.matchAll(/^done +db(?:\/([\w-]+))?: (?!settle)([a-z ]+?) \(/gm)].map(([, node, what]) =>
+  [...printed.matchAll(/^done +(?:db|cartridge)(?:\/([\w-]+))?: (?!settle)([a-z ]+?) \(/gm)].map(([, node, what]) =>
     node ? `${what} ${node}` : what,
   );
 

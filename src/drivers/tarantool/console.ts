@@ -1,7 +1,8 @@
 import type { Duplex } from 'node:stream';
 import { MusterError } from '../../base/errors.ts';
 
-const GREETING_BYTES = 128;
+/** 128 bytes. */
+const GREETING = /^Tarantool .{118}/s;
 const END_OF_REPLY = '\n...\n';
 
 const hex = (text: string): string => Buffer.from(text).toString('hex');
@@ -37,7 +38,9 @@ export class Console {
       this.wake();
     });
     stream.on('error', (error) => this.close(`cannot be reached: ${error.message}`));
-    for (const event of ['end', 'close']) stream.on(event, () => this.close('hung up'));
+    // A relay that cannot connect says why, in place of the greeting.
+    const why = () => (this.isGreeted || !this.received ? 'hung up' : `cannot be reached: ${this.received.trim()}`);
+    for (const event of ['end', 'close']) stream.on(event, () => this.close(why()));
   }
 
   get isClosed(): boolean {
@@ -71,7 +74,7 @@ export class Console {
 
   /** Awaiting the greeting keeps a request behind one that a stalled server has yet to read from an earlier connection. */
   private async exchange(request: string): Promise<string> {
-    if (!this.isGreeted) await this.take(() => (this.received.length >= GREETING_BYTES ? GREETING_BYTES : 0));
+    if (!this.isGreeted) await this.take(() => GREETING.exec(this.received)?.[0].length ?? 0);
     this.isGreeted = true;
     if (this.failure) throw this.failure;
     this.stream.write(request);

@@ -4,7 +4,7 @@ import { Console } from './console.ts';
 
 export const SOCKET = 'console.sock';
 
-/** A line to the module `muster` in the local server. It connects whenever it has to. */
+/** A line to the local server. It connects whenever it has to. */
 export class Control {
   private readonly folder: string;
   private console: Console | undefined;
@@ -13,13 +13,14 @@ export class Control {
     this.folder = folder;
   }
 
-  async call<T>(name: string, input: unknown, signal: AbortSignal): Promise<T> {
+  async run<T>(lua: string, input: unknown, signal: AbortSignal): Promise<T> {
     if (!this.console || this.console.isClosed) this.console = this.open();
-    return this.console.run(
-      "local call = ... return require('muster')[call.name](call.input)",
-      { name, input },
-      signal,
-    );
+    return this.console.run(lua, input, signal);
+  }
+
+  /** For a function of the module `muster`. */
+  call<T>(name: string, input: unknown, signal: AbortSignal): Promise<T> {
+    return this.run("local call = ... return require('muster')[call.name](call.input)", { name, input }, signal);
   }
 
   close(): void {

@@ -1,7 +1,7 @@
 import { mkdirSync } from 'node:fs';
-import { MusterError } from '../../base/errors.ts';
 import { bounded } from '../../base/within.ts';
 import type { Driver, Launch, Order, ReplicaContext } from '../interface.ts';
+import { isOwnData, markOf } from '../owner.ts';
 import { checkFree } from '../ports.ts';
 import type { Context } from '../valkey/config.ts';
 import { identityOf, mark, setAside } from '../valkey/data.ts';
@@ -40,7 +40,7 @@ export class ClusterDriver implements Driver {
   async vet(isInPlace: boolean): Promise<void> {
     const { context } = this;
     mkdirSync(context.data, { recursive: true, mode: 0o700 });
-    await this.ownerOfData();
+    isOwnData(context, await identityOf(context.data));
     await vet(context);
     if (!isInPlace) await checkFree(context.self.address, valkeyCluster.ports?.(context) ?? []);
   }
@@ -48,9 +48,9 @@ export class ClusterDriver implements Driver {
   async launch(): Promise<Launch | undefined> {
     const { context, stopping } = this;
     if (this.isHalted) return undefined;
-    if ((await this.ownerOfData()) !== context.self.id) {
+    if (!isOwnData(context, await identityOf(context.data))) {
       await setAside(context.data);
-      mark(context.data, `${context.deployment}/${context.service} ${context.self.id}`);
+      mark(context.data, markOf(context));
     }
     const launch = await prepareLaunch(context);
     const { hasTls } = currentSetup(context).program;
@@ -82,15 +82,5 @@ export class ClusterDriver implements Driver {
   async end(): Promise<void> {
     this.stopping.abort();
     this.links.close();
-  }
-
-  /** The member of this service whose data is in the folder. With another's table, a server would pass for that one. */
-  private async ownerOfData(): Promise<string | undefined> {
-    const { data, deployment, service } = this.context;
-    const identity = await identityOf(data);
-    const [owner, id] = identity?.split(' ') ?? [];
-    if (identity === undefined || owner === `${deployment}/${service}`) return id;
-    const hint = 'Muster has not touched it. Move it away, or choose another data_dir.';
-    throw new MusterError('failed', `${data} holds data of another cluster than "${service}" (${identity})`, hint);
   }
 }

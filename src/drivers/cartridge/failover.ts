@@ -1,0 +1,59 @@
+// The plan's failover parameters, in the terms of Cartridge's API. It is pure.
+
+import type { Json } from '../../../lib/index.js';
+import { digest } from '../../base/digest.ts';
+import { isMap } from '../../plan/model.ts';
+import type { Failover } from './keys.ts';
+
+type Params = Record<string, Json>;
+
+/** What later versions of Cartridge tell in place of a password. */
+const MASK = '******';
+
+const seconds = (ms: number | undefined) => (ms === undefined ? undefined : ms / 1000);
+
+const given = (params: object): Params =>
+  Object.fromEntries(Object.entries(params).filter(([, value]) => value !== undefined));
+
+function paramsOf(failover: Failover): Params {
+  const { mode, state_provider: provider, etcd2_params: etcd } = failover;
+  return given({
+    mode,
+    state_provider: provider === 'stateboard' ? 'tarantool' : provider,
+    tarantool_params: failover.stateboard_params,
+    etcd2_params: etcd && given({ ...etcd, lock_delay: seconds(etcd.lock_delay) }),
+    failover_timeout: seconds(failover.failover_timeout),
+    // In other modes it reads as false, whatever was set.
+    fencing_enabled: mode === 'stateful' ? failover.fencing_enabled : undefined,
+    fencing_timeout: seconds(failover.fencing_timeout),
+    fencing_pause: seconds(failover.fencing_pause),
+  });
+}
+
+function isMet(wanted: Json, live: Json | undefined): boolean {
+  if (!isMap(wanted)) return live === MASK || digest(wanted) === digest(live);
+  return isMap(live) && Object.entries(wanted).every(([key, value]) => isMet(value as Json, live[key] as Json));
+}
+
+/** The parameters that differ. Cartridge replaces a map whole, so each has what the plan leaves unset too. */
+export function failoverChanges(failover: Failover | undefined, live: Params = {}): Params {
+  const differing = Object.entries(failover ? paramsOf(failover) : {}).filter(
+    ([key, value]) => !isMet(value, live[key]),
+  );
+  const whole = (value: Json, old: Json | undefined) => (isMap(value) && isMap(old) ? { ...old, ...value } : value);
+  return Object.fromEntries(differing.map(([key, value]) => [key, whole(value, live[key])]));
+}
+
+export function failoverFault(changes: Params, live: Params = {}): string | undefined {
+  const {
+    fencing_enabled: isFenced,
+    failover_timeout: limit = 20,
+    fencing_timeout: fence = 10,
+  } = { ...live, ...changes };
+  if (isFenced && Number(limit) <= Number(fence))
+    return `failover_timeout (${limit}s) must be longer than fencing_timeout (${fence}s)`;
+  const { etcd2_params: etcd } = changes;
+  if (isMap(etcd) && etcd.password === MASK)
+    return 'etcd2_params can change only with their password, which this Cartridge does not tell';
+  return undefined;
+}

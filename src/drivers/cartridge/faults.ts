@@ -1,0 +1,83 @@
+// Why a plan cannot be carried out on a cluster. It is pure.
+
+import { splitEndpoint } from '../../base/endpoint.ts';
+import { MusterError } from '../../base/errors.ts';
+import { groupBy } from '../../base/group.ts';
+import { suggest } from '../../base/suggest.ts';
+import type { Layout } from '../../planner/layout.ts';
+import type { Aim } from './aims.ts';
+import { failoverChanges, failoverFault } from './failover.ts';
+import { COORDINATOR, clusterOptions, ROUTER, setOptions } from './keys.ts';
+import { bucketsOf, type Facts, factsOf, uriOf } from './view.ts';
+
+const fault = (message: string, hint?: string) => new MusterError('failed', message, hint);
+
+export function faultIn(layout: Layout, aims: Aim[]): MusterError | undefined {
+  const facts = factsOf(layout.view);
+  // Without an instance that answers, what the application has is unknown.
+  if (!facts?.asked.some(({ report }) => report)) return undefined;
+  const ofSets = aims.flatMap((aim) => setFault(aim, facts) ?? []);
+  return memberFault(layout, facts) ?? ofSets[0] ?? weightFault(aims) ?? clusterFault(layout, aims, facts);
+}
+
+function memberFault({ driver, sets, view, nameOf }: Layout, { asked }: Facts): MusterError | undefined {
+  // Muster gives its own instances their URIs, and replaces one that is to change sets.
+  if (!driver.isExternal) return undefined;
+  for (const { plan, shard } of sets) {
+    for (const node of plan.nodes) {
+      const { server, report } = asked.find((each) => each.server.node === node) ?? {};
+      if (server && report && report.uri !== uriOf(server)) {
+        const { host, port } = splitEndpoint(report.uri);
+        const hint = `If that is right, add instances: { ${node}: { address: ${host}, port: ${port} } }`;
+        return fault(`${node} advertises ${report.uri}, and the plan has ${uriOf(server)}`, hint);
+      }
+      const seat = view?.seats.find(({ holder, isVacated }) => holder === node && !isVacated);
+      const home = view?.shards?.sets.find(({ id }) => id === seat?.shard);
+      if (!home || home === shard) continue;
+      const hint = 'Take it out of the plan and apply that. Then start it with an empty work folder, and add it again.';
+      return fault(`${node} is in the set ${nameOf(home)}, and an instance cannot move to ${plan.name}`, hint);
+    }
+  }
+  return undefined;
+}
+
+function setFault({ name, placed, live, group, isRetiring }: Aim, facts: Facts): MusterError | undefined {
+  const { roles = [], vshard_group: wanted } = placed ? setOptions(placed.plan) : {};
+  const unknown = roles.find((role) => !Object.hasOwn(facts.roles, role));
+  if (unknown !== undefined) {
+    const hint = `${suggest(unknown, Object.keys(facts.roles), 'Roles')}\nA new role can be enabled once the instances run code that has it.`;
+    return fault(`set "${name}" has the role "${unknown}", which the application does not`, hint);
+  }
+  if (wanted !== undefined && wanted !== (live?.vshard_group ?? wanted)) {
+    const message = `set "${name}" is in the vshard_group "${live?.vshard_group}", which cannot change to "${wanted}"`;
+    return fault(message, 'Add a new set to that group, and then remove this one.');
+  }
+  if (group !== undefined && !Object.hasOwn(facts.groups, group)) {
+    const hint = suggest(group, Object.keys(facts.groups), 'Groups');
+    return fault(`set "${name}" is in the vshard_group "${group}", which the application does not have`, hint);
+  }
+  const { total = 0, pinned = 0, isLocked = false } = (isRetiring && live && bucketsOf(live, facts)) || {};
+  if (pinned > 0) return fault(`set "${name}" cannot be emptied: ${pinned} of its buckets are pinned`);
+  return isLocked && total > 0 ? fault(`set "${name}" cannot be emptied: it is locked`) : undefined;
+}
+
+function weightFault(aims: Aim[]): MusterError | undefined {
+  for (const [group, members] of groupBy(aims, (aim) => aim.group)) {
+    const isInUse = members.some(({ isBootstrapped, isRetiring }) => isBootstrapped || !isRetiring);
+    if (group === undefined || !isInUse || members.some(({ weight }) => weight > 0)) continue;
+    const message = `no set of the vshard_group "${group}" would have a weight above 0, which leaves its buckets nowhere to go`;
+    return fault(message, 'Give one a weight. Add a new set, on nodes that are free, before the last one goes.');
+  }
+  return undefined;
+}
+
+function clusterFault({ sharding }: Layout, aims: Aim[], facts: Facts): MusterError | undefined {
+  const { failover, bootstrap_vshard: isToBootstrap } = clusterOptions(sharding);
+  const has = (role: string) => aims.some(({ roles }) => roles.includes(role));
+  const lacks = (what: string, role: string) => fault(`${what} needs a set with the role "${role}"`);
+  if (isToBootstrap && !has(ROUTER) && aims.some(({ group, isBootstrapped }) => group && !isBootstrapped))
+    return lacks('bootstrap_vshard', ROUTER);
+  if (failover?.mode === 'stateful' && !has(COORDINATOR)) return lacks('stateful failover', COORDINATOR);
+  const message = failoverFault(failoverChanges(failover, facts.failover), facts.failover);
+  return message === undefined ? undefined : fault(message);
+}

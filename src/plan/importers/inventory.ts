@@ -1,0 +1,45 @@
+// An Ansible inventory, as Ansible itself reads it: so its rules of precedence hold, and its formats are all known.
+
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { promisify } from 'node:util';
+import type { Json } from '../../../lib/index.js';
+import { codeOf, MusterError, messageOf } from '../../base/errors.ts';
+
+export type Variables = Record<string, Json>;
+
+type Listing = Record<string, { hosts?: string[]; children?: string[]; hostvars?: Record<string, Variables> }>;
+
+const MOST_BYTES = 64 * 2 ** 20;
+
+/** Without these, Ansible only warns of a file that it cannot read, and of a key that replaces another. */
+const STRICTLY = {
+  ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: '1',
+  ANSIBLE_INVENTORY_UNPARSED_FAILED: '1',
+  ANSIBLE_DUPLICATE_YAML_DICT_KEY: 'error',
+  ANSIBLE_INVENTORY_EXPORT: '0',
+  ANSIBLE_NOCOLOR: '1',
+  LC_ALL: 'C.UTF-8',
+};
+
+/** Each host's variables, in the order in which the groups name the hosts. */
+export async function readInventory(file: string, signal?: AbortSignal): Promise<Map<string, Variables>> {
+  if (!existsSync(file)) throw new MusterError('invalid', `there is no file ${file}`);
+  const options = { env: { ...process.env, ...STRICTLY }, maxBuffer: MOST_BYTES, signal };
+  const running = promisify(execFile)('ansible-inventory', ['--list', '--inventory', resolve(file)], options);
+  running.child.stdin?.end();
+  const { stdout } = await running.catch((error) => {
+    signal?.throwIfAborted();
+    if (codeOf(error) === 'ENOENT')
+      throw new MusterError('failed', 'ansible-inventory is not on the PATH', 'Install the package "ansible-core".');
+    throw new MusterError('invalid', `Ansible cannot read ${file}`, error.stderr?.trim() || messageOf(error));
+  });
+  const listing: Listing = JSON.parse(stdout, (_, value) => value?.__ansible_unsafe ?? value);
+  const hostsOf = (group: string): string[] => {
+    const { hosts = [], children = [] } = listing[group] ?? {};
+    return [...hosts, ...children.flatMap(hostsOf)];
+  };
+  const variables = new Map(Object.entries(listing._meta?.hostvars ?? {}));
+  return new Map(hostsOf('all').map((host) => [host, variables.get(host) ?? {}]));
+}
