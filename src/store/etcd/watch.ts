@@ -124,7 +124,8 @@ export class PrefixWatch {
   }
 
   private async open({ watch }: Api, options: CallOptions, signal: AbortSignal): Promise<Replies | undefined> {
-    const create = { ...under(this.keyspace.prefix + this.prefix), startRevision: BigInt(this.revision + 1) };
+    // Some versions of etcd drop a deletion at the very revision of a compaction. From one earlier, they cancel instead.
+    const create = { ...under(this.keyspace.prefix + this.prefix), startRevision: BigInt(this.revision) };
     const replies = watch.watch(oneAndThenNothing({ create }, signal), { ...options, signal })[Symbol.asyncIterator]();
     const { value: first } = await within(replies.next(), CREATION_MS, 'a watch', signal);
     if (!first) throw new Unreachable('transient', 'it ended a watch at once');
