@@ -49,7 +49,8 @@ export async function issue(
 ) {
   const { world, ledger, plan } = run;
   const [authority, nowMs] = [await authorityOf(run), world.clock.now()];
-  const expiresMs = nowMs + plan.certificateLifetimeMs;
+  // A certificate tells whole seconds, and must not end before the ledger says that it does.
+  const expiresMs = Math.floor((nowMs + plan.certificateLifetimeMs) / 1000) * 1000;
   const { serial, ...pair } = await (await world.issuer()).issue(authority, { ...subject, expiresMs });
   const earlier = ledger.credentials.get(name);
   const certificates = [

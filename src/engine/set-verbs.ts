@@ -83,7 +83,7 @@ export async function toRecover(ledger: Ledger, options: Recovering): Promise<In
 function checkRecovery({ situation, steps }: Survey, { service, source, accepted }: Recovery): void {
   const { records, observed } = situation;
   const [isFounded, view] = [records.sets.get(service)?.state === 'founded', observed.sets.get(service)?.view];
-  if (isFounded && !view && hasExpired(situation, service)) {
+  if (isFounded && !hasQuorum(view) && hasExpired(situation, service)) {
     const message = `certificates of "${service}" have expired, so there is no telling whether it has its quorum`;
     throw new MusterError('refused', message, '"muster repair" renews them.');
   }
