@@ -69,9 +69,10 @@ export function replicaCondition(
   const view = observed.sets.get(member.service)?.view;
   const standing = setStandingOf(records, records.sets.get(member.service), view, member);
   if (standing === 'left') return ['down', 'it is no longer a member'];
+  const seat = view && seatOf(records, view, member);
+  if (seat?.isVacated) return ['down', seat.detail];
   if (alone[0] !== 'ready') return alone;
   if (standing === 'outside') return ['pending', 'it has yet to join'];
-  const seat = view && seatOf(records, view, member);
   if (seat?.isVoter === false) return ['pending', seat.detail ?? 'it is a learner'];
   if (seat?.isUp && view && hasQuorum(setAround(view, seat))) return alone;
   return ['down', seat?.isLed ? (seat.detail ?? 'it has no leader to follow') : 'it is not in touch with a quorum'];

@@ -70,6 +70,7 @@ export async function join(context: StepContext, { service, node }: WorkOf<'shar
 export async function edit(context: StepContext, { service, phase }: WorkOf<'shard-edit'>): Promise<void> {
   const admin = await context.stores.sharded(service.name);
   const tried = new Set<string>();
+  let told: string | undefined;
   await steerShards(context, service, ({ layout, review }) => {
     const next = review.edits.find((each) => each.phase === phase);
     const unsettled = layout.view?.shards?.unsettled;
@@ -78,7 +79,8 @@ export async function edit(context: StepContext, { service, phase }: WorkOf<'sha
     if (!next) return undefined;
     if (tried.has(next.detail)) throw waiting(`it has yet to take effect: ${next.detail}`);
     return async () => {
-      context.progress(next.detail);
+      if (told !== next.detail) context.progress(next.detail);
+      told = next.detail;
       await admin.edit(layout, next);
       tried.add(next.detail);
     };

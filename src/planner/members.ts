@@ -141,7 +141,10 @@ export class MemberPlanner {
   private leaverSteps(service: Service, needs: string[], fillIn: (self: Self) => MemberInputs): Step[] {
     return this.departures.of(service.name).flatMap(({ member, isEarly, hasHeir }) => {
       if (isEarly || !hasHeir || this.departures.standingOf(member) !== 'seated') return [];
-      const facts = { ...this.factsOf(service, member.node, fillIn, member), runsOnce: false };
+      // The plan no longer says what was particular to it, such as its port.
+      const asItWas = { ...service, driver: member.setup.driver };
+      const fillOwn = isSharded(service) ? inputsOf(asItWas, (reads) => this.lookUp(reads)) : fillIn;
+      const facts = { ...this.factsOf(service, member.node, fillOwn, member), runsOnce: false };
       // A voter is worth mending on its way out if the others cannot even remove it without its vote.
       const { records, observed } = this.situation;
       const view = observed.sets.get(service.name)?.view;

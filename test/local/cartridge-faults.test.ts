@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { externalCartridge, managedCartridge, ROUTER, storage } from '../support/cartridges.ts';
-import { PATIENTLY } from '../support/sets.ts';
+import { withPowerSwitch } from '../support/sets.ts';
 import { stepsIn } from '../support/shards.ts';
 import { tarantool } from '../support/stores/tarantool.ts';
 
@@ -75,7 +75,7 @@ test('dead instances hold edits up until they are disabled or expelled, and a wi
   await cluster.expectWhole({ router: 0, a: 120 });
   await cluster.startInstances('a3');
   cluster.plan({ router: ROUTER, a: storage('a1 a2 a3') });
-  expect(await cluster.exits(3, 'apply', '--yes')).toContain('its instance has been expelled');
+  expect(await cluster.exits(1, 'apply', '--yes')).toContain('its instance has been expelled');
 });
 
 test('a dead leader is replaced, and data outside buckets is given up, only with consent', async () => {
@@ -123,9 +123,17 @@ test('instances that Muster runs are restarted in turn, replaced when they lose 
   const { pid, data } = await cluster.memberOn('a2');
   rmSync(`${data}/tarantool`, { recursive: true });
   process.kill(pid, 'SIGKILL');
-  await expect.poll(async () => (await cluster.memberOn('a2')).detail, PATIENTLY).toContain('has no data');
+  await expect.poll(() => cluster.memberOn('a2')).toMatchObject({ detail: expect.stringContaining('has no data') });
   expect(stepsIn(await cluster.ok('repair', '--yes'))).toEqual(['expel a2', 'remove a2', 'create a2', 'join a2']);
   expect(await runOn('a2', 'return has(1)')).toBe(true);
   await cluster.ok('destroy', '--yes');
   expect(cluster.processes()).toEqual([]);
+});
+
+test('a set that is down when it is taken out is started again on its own port, and then emptied', async () => {
+  const cluster = withPowerSwitch(managedCartridge(BOOTSTRAP));
+  await cluster.move({ router: ROUTER, a: storage('a1'), b: storage('b1') });
+  await cluster.takeDown('b1');
+  await cluster.move({ router: ROUTER, a: storage('a1') });
+  expect(await cluster.each('load')).toEqual({ router: 0, a: 120 });
 });

@@ -33,7 +33,7 @@ test('an imported inventory is applied, is then unchanged, and is grown, reprior
   expect(await cluster.apply()).toContain('no changes');
 
   const grown = { ...b, nodes: 'b1 b2' };
-  expect(await reimport({ router: ROUTER, a, [quoted]: grown })).toEqual(['join b2']);
+  expect(await reimport({ router: ROUTER, a, [quoted]: grown })).toEqual(['create b2', 'join b2']);
   const reordered = { ...grown, failover_priority: ['b2', 'b1'] };
   expect(await reimport({ router: ROUTER, a, [quoted]: reordered })).toEqual(['configure']);
   expect(await cluster.each('leader')).toEqual({ router: 'r1', a: 'a2', [quoted]: 'b2' });
@@ -59,7 +59,8 @@ test('a running cluster is adopted with no edit, keeps what the plan leaves unse
     { ...BOOTSTRAP, failover },
     { nodes: { a1: { zone: 'é "1"' } } },
   );
-  await cluster.apply('--state', 'another');
+  await cluster.apply();
+  await cluster.ok('destroy', '--yes');
   await cluster.keepWriting();
   const before = await cluster.topology();
   expect(before.a).toMatchObject({ weight: 3, all_rw: true, order: ['a2', 'a1'], zones: ['é "1"'] });

@@ -55,6 +55,17 @@ test('a cluster that matches the plan is adopted with no change, can then be cha
   expect(await a1.client.cluster('INFO')).toContain('cluster_state:ok');
 });
 
+test('a set is deleted only once it is seen to be empty, which silence is not', async () => {
+  const cluster = await running();
+  const { a1, c1 } = cluster.servers;
+  cluster.describe(THREE);
+  await cluster.apply();
+  await c1.stop();
+  cluster.describe({ a: THREE.a, b: THREE.b });
+  expect(await cluster.exits(1, 'apply', '--yes')).toMatch(/the set c has no leader.*Not started: .*expel db on c1/s);
+  expect(await a1.client.cluster('INFO')).toContain('cluster_known_nodes:4');
+});
+
 test('a plan that does not fit the running cluster is an error before any edit', async () => {
   const cluster = await running();
   const { a1, d1 } = cluster.servers;

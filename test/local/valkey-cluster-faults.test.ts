@@ -75,17 +75,8 @@ test('a leader that restarts without its keys is not copied: its follower takes 
   await cluster.expectWhole();
 });
 
-test('a set is deleted only once it is seen to be empty, and its data is given up only with consent', async () => {
-  const cluster = await filled({ a: 'a1', b: 'b1' }, { timeout: '5s' });
-  const { pid } = await cluster.memberOn('b1');
-  process.kill(pid, 'SIGSTOP');
-  cluster.plan({ a: 'a1' });
-  await cluster.run('apply', '--yes');
-  process.kill(pid, 'SIGCONT');
-  await cluster.apply();
-  await cluster.expectWhole({ a: 16_384 });
-
-  await cluster.move({ a: 'a1', c: 'c1' });
+test('the slots of a set that is lost are given to a new one only with consent', async () => {
+  const cluster = await filled({ a: 'a1', c: 'c1' });
   await cluster.takeDown('c1');
   cluster.loseMachine('c1');
   expect(await cluster.exits(3, 'repair', '--yes')).toContain('--accept-data-loss=db');

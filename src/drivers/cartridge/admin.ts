@@ -4,11 +4,22 @@ import type { Layout, Placed, ShardEdit } from '../../planner/layout.ts';
 import type { Seat, SetView } from '../../planner/observed.ts';
 import type { ShardAdmin, ShardContext, ShardServer } from '../interface.ts';
 import { Consoles } from './consoles.ts';
+import { withFencingTimes } from './failover.ts';
 import { setOptions } from './keys.ts';
 import * as lua from './lua.ts';
 import type { Cluster, Outcome, Report } from './reports.ts';
 import type { Change, Topology } from './review.ts';
-import { type Asked, bucketsOf, type Facts, factsOf, groupOf, isConfigured, speakerIn, viewOf } from './view.ts';
+import {
+  type Asked,
+  appointeeOf,
+  bucketsOf,
+  type Facts,
+  factsOf,
+  groupOf,
+  isConfigured,
+  speakerIn,
+  viewOf,
+} from './view.ts';
 
 /** The first look has to start a program on the machine. */
 const LOOK_MS = 6000;
@@ -16,8 +27,8 @@ const LOOK_MS = 6000;
 const ORDER_MS = 60_000;
 
 /** Refusals that may pass: the network, another edit under way, and what has yet to come up. */
-const PASSING =
-  /^(NotYet|Netbox|ProbeServer|AtomicCall|RemoteCall|StateProvider|Switchover)|is locked|not ready yet|in state|no active coordinator|collision|[Cc]onnection|[Tt]ime(out|d out)|Peer closed/;
+const PASSING_KINDS = /^(NotYet|Netbox\w+|(ProbeServer|AtomicCall|RemoteCall|StateProvider|Switchover|WaitRw)Error):/;
+const PASSING_WORDS = /is locked|not ready yet|in this state|no active coordinator|uri .* collision|Timeout exceeded/;
 
 const UNKNOWN: Cluster = { roles: {}, groups: {}, sets: [], expelled: [], failover: {} };
 
@@ -97,7 +108,11 @@ export class CartridgeAdmin implements ShardAdmin {
       case 'hand over':
         return this.transfer(view, view.seats.find(({ id }) => id === change.heir) as Seat);
       case 'failover':
-        return this.order(this.editorFor(view), lua.SET_FAILOVER, change.params);
+        return this.order(
+          this.editorFor(view),
+          lua.SET_FAILOVER,
+          withFencingTimes(change.params, factsIn(view).failover),
+        );
       case 'bootstrap':
         return this.order(this.editorFor(view), lua.BOOTSTRAP);
     }
@@ -151,10 +166,7 @@ export class CartridgeAdmin implements ShardAdmin {
 
   private async reorder(view: SetView, uuid: string, order: string[]): Promise<void> {
     const edit = { replicasets: [{ uuid, failover_priority: order }] };
-    const [leader, heir] = [
-      view.shards?.sets.find(({ id }) => id === uuid)?.leader,
-      view.seats.find(({ id }) => id === order[0]),
-    ];
+    const [leader, heir] = [appointeeOf(uuid, factsIn(view)), view.seats.find(({ id }) => id === order[0])];
     const speaker = this.editorFor(view, edit);
     if (!leader || leader === heir?.id || factsIn(view).failover.mode === 'stateful')
       return this.order(speaker, lua.EDIT, edit);
@@ -204,7 +216,7 @@ export class CartridgeAdmin implements ShardAdmin {
   private async order(server: ShardServer, chunk: string, input?: unknown): Promise<void> {
     const { refusal } = await this.orders.run<Outcome>(server, chunk, input);
     if (refusal === undefined) return;
-    if (PASSING.test(refusal)) throw waiting(refusal.replace(/^\w+: /, ''));
+    if (PASSING_KINDS.test(refusal) || PASSING_WORDS.test(refusal)) throw waiting(refusal.replace(/^\w+: /, ''));
     throw new MusterError('failed', `Cartridge on ${server.node} refuses: ${refusal}`);
   }
 }

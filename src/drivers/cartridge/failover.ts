@@ -44,6 +44,14 @@ export function failoverChanges(failover: Failover | undefined, live: Params = {
   return Object.fromEntries(differing.map(([key, value]) => [key, whole(value, live[key])]));
 }
 
+/** Cartridge tells its defaults for these as if they were set, and yet will not fence unless they are. */
+export function withFencingTimes(
+  changes: Params,
+  { failover_timeout, fencing_timeout, fencing_pause }: Params,
+): Params {
+  return changes.fencing_enabled ? given({ failover_timeout, fencing_timeout, fencing_pause, ...changes }) : changes;
+}
+
 export function failoverFault(changes: Params, live: Params = {}): string | undefined {
   const {
     fencing_enabled: isFenced,

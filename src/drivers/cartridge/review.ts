@@ -9,7 +9,7 @@ import { movementIn } from './buckets.ts';
 import { failoverChanges } from './failover.ts';
 import { faultIn } from './faults.ts';
 import { clusterOptions, STORAGE, setOptions } from './keys.ts';
-import { factsOf, groupOf } from './view.ts';
+import { appointeeOf, factsOf, groupOf } from './view.ts';
 
 /** What `admin_edit_topology` takes. */
 export type Topology = {
@@ -25,6 +25,8 @@ export type Change =
   | { kind: 'bootstrap' };
 
 const editOf = (phase: ShardEdit['phase'], detail: string, data: Change): ShardEdit => ({ phase, detail, data });
+
+const isSilent = ({ position }: Seat) => position === undefined;
 
 export function review(layout: Layout): Review {
   const [aims, facts] = [aimsOf(layout), factsOf(layout.view)];
@@ -58,11 +60,11 @@ function disablings({ sets, view }: Layout): ShardEdit[] {
   };
   const handovers = sets.flatMap(({ plan, shard, seats }) => {
     const heirs = [...(plan.priority ?? []), ...plan.nodes].flatMap((node) => seats.get(node) ?? []);
-    const heir = heirs.find((seat) => seat.isUp && seat.isVoter && !due.includes(seat));
-    if (!heir || !due.some(({ id }) => id === shard?.leader)) return [];
+    const able = heirs.filter((seat) => !isSilent(seat) && seat.isVoter && !due.includes(seat));
+    const heir = able.find(({ isUp }) => isUp) ?? able[0];
+    if (!heir || !due.some(({ id }) => id === appointeeOf(shard?.id, factsOf(view)))) return [];
     return editOf('first', `${plan.name}: ${heir.name} takes the lead`, { kind: 'hand over', heir: heir.id });
   });
-  const isSilent = ({ position }: Seat) => position === undefined;
   const isPlanned = ({ holder = '', isVacated }: Seat) =>
     !isVacated && sets.some(({ plan }) => plan.nodes.includes(holder));
   const gone = view?.seats.filter((seat) => !seat.isUp && isSilent(seat) && seat.isVoter && !isPlanned(seat)) ?? [];
@@ -143,7 +145,7 @@ function reordering({ view, sharding }: Layout, { name, placed, live }: Aim): Sh
   if (!placed || !live) return [];
   const { plan, shard, seats } = placed;
   // Only a switchover may choose among members that may lack writes.
-  if (!shard?.leader && (shard?.load || shard?.hasOtherData)) return [];
+  if (!appointeeOf(live.uuid, factsOf(view)) && (shard?.load || shard?.hasOtherData)) return [];
   const isStateful = (clusterOptions(sharding).failover ?? factsOf(view)?.failover)?.mode === 'stateful';
   const isEnabled = (node: string) =>
     !(setOptions(plan).disabled?.includes(node) ?? seats.get(node)?.isVoter === false);

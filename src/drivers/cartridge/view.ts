@@ -49,9 +49,16 @@ function holderOf({ uuid, uri }: Instance, asked: Asked[]): Asked | undefined {
   return asked.find(({ server, report }) => (server.seatId ?? report?.uuid) === uuid) ?? asked.find(isAt);
 }
 
-function leaderOf({ leader = '', servers }: LiveSet, { answers }: Facts): string | undefined {
+/** Whom Cartridge has as a set's leader, if that one answers. It is read-only for a moment after some edits. */
+export function appointeeOf(set: string | undefined, facts: Facts | undefined): string | undefined {
+  const { leader = '', servers = [] } = facts?.sets.find(({ uuid }) => uuid === set) ?? {};
   const isEnabled = servers.some(({ uuid, disabled }) => uuid === leader && !disabled);
-  return isEnabled && answers.get(leader)?.report.isWritable ? leader : undefined;
+  return isEnabled && isConfigured(facts?.answers.get(leader)?.report) ? leader : undefined;
+}
+
+function leaderOf({ uuid }: LiveSet, facts: Facts): string | undefined {
+  const appointee = appointeeOf(uuid, facts);
+  return facts.answers.get(appointee ?? '')?.report.isWritable ? appointee : undefined;
 }
 
 function ailmentOf({ uuid, disabled }: Instance, { report, fault }: Asked, leader: string | undefined) {
@@ -107,12 +114,13 @@ type Outsider = NonNullable<ReturnType<Shards['outsiders']['get']>>;
 
 function outsiderOf({ server, report, fault }: Asked, { expelled }: Facts): Outsider {
   if (!report) return { state: 'silent', detail: fault };
+  if (expelled.includes(report.uuid ?? '')) {
+    // One that Muster runs is about to be stopped, and its successor starts with no data.
+    const state = server.driver.isExternal ? 'foreign' : 'silent';
+    return { state, detail: 'its instance has been expelled, and can come back only with an empty work folder' };
+  }
   if (report.error) return { state: 'foreign', detail: `its instance has failed: ${report.error}` };
-  if (!isConfigured(report)) return { state: 'free' };
-  if (!expelled.includes(report.uuid ?? '')) return { state: 'foreign', detail: 'its instance is in another cluster' };
-  // One that Muster runs is about to be stopped, and its successor starts with no data.
-  const state = server.driver.isExternal ? 'foreign' : 'silent';
-  return { state, detail: 'its instance has been expelled, and can come back only with an empty work folder' };
+  return isConfigured(report) ? { state: 'foreign', detail: 'its instance is in another cluster' } : { state: 'free' };
 }
 
 /** After an edit, Cartridge takes a moment to appoint leaders and to link members. */

@@ -109,6 +109,9 @@ end
 function cartridge.failover_set_params(params)
   return publish(function(config)
     for uuid, set in pairs(config.replicasets) do set.appointed = instance.leader_of(uuid) end
+    if params.fencing_enabled and not params.failover_timeout then
+      error({ class_name = 'Invalid cluster topology config', err = 'failover_timeout must be specified' })
+    end
     for key, value in pairs(params) do
       assert(config.failover[key] ~= nil or key == 'state_provider', 'unexpected argument opts.' .. key)
       config.failover[key] = value

@@ -48,9 +48,9 @@ export async function startInstance(place, more = {}) {
   const child = startTarantool([APP], folder, name, env);
   const exit = once(child, 'exit');
   const run = (lua, input) => runOn(env.TARANTOOL_CONSOLE_SOCK, lua, input);
-  const isUp = `return ({ Unconfigured = true, RolesConfigured = true })[require('cartridge.lua-api.topology').get_self().state]`;
+  const isUp = `local self = require('cartridge.lua-api.topology').get_self() return self.state == 'Unconfigured' or self.uuid`;
   await until(() => run(isUp), AbortSignal.timeout(30_000)).catch(() => {
-    throw new Error(readFileSync(join(folder, `${name}.log`), 'utf8'));
+    throw new Error(readFileSync(join(folder, `${name}.log`), 'utf8').slice(-2000));
   });
   const kill = () => {
     child.kill('SIGKILL');

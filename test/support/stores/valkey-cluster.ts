@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
@@ -7,6 +7,9 @@ import { splitEndpoint } from '../../../src/base/endpoint.ts';
 import { until } from '../../../src/drivers/until.ts';
 import { run, tool } from '../lab/command.ts';
 import { openValkey } from './valkey.ts';
+
+/** As with the driver, Valkey is preferred. */
+const SERVER = spawnSync('valkey-server', ['--version']).error ? 'redis-server' : 'valkey-server';
 
 export function openCluster({ endpoints, password }) {
   const options = { redisOptions: { password }, retryDelayOnFailover: 50, retryDelayOnClusterDown: 50 };
@@ -32,7 +35,9 @@ export async function startServers(folder, addresses, port, more = []) {
     mkdirSync(join(folder, name), { recursive: true });
     const settings = ['--bind', address, '--bind-source-addr', address, '--port', port, '--cluster-enabled', 'yes'];
     const quick = ['--save', '', '--repl-diskless-sync-delay', 0, '--cluster-node-timeout', 3000];
-    const child = spawn('redis-server', [...settings, ...quick, ...more].map(String), {
+    // It would take any other address of the loopback for a stranger's.
+    const open = ['--protected-mode', 'no'];
+    const child = spawn(SERVER, [...settings, ...quick, ...open, ...more].map(String), {
       cwd: join(folder, name),
       stdio: 'ignore',
     });
