@@ -71,7 +71,7 @@ export async function plan(given: DeploymentOptions, options: PlanOptions): Prom
       if (refusal) throw refusal;
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
-      preview.warnings.push(`apply would refuse: ${error.message}. ${error.hint}`);
+      preview.warnings.push([`apply would refuse: ${error.message}`, error.hint ?? []].flat().join('. '));
     }
     if (options.out) writeSavedPlan(options.out, loaded, survey);
     return preview;

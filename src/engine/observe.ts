@@ -79,7 +79,12 @@ export class Observer {
     const looks = this.looks.get(service) ?? { begun: 0, kept: 0 };
     const number = ++looks.begun;
     this.looks.set(service, looks);
-    const isOutOfReach = (node: string) => (this.observed.nodes.get(node)?.state ?? 'up') !== 'up';
+    const isOutOfReach = (node: string) => {
+      const { state = 'up' } = this.observed.nodes.get(node) ?? {};
+      const { setup } = this.ledger.members.get(memberKey(service, node)) ?? {};
+      // That Muster's folder is gone from a host says nothing of a server that it does not run.
+      return state === 'unreachable' || (state === 'gone' && !(setup && isExternal(setup)));
+    };
     let seen: SetObservation;
     try {
       seen = { view: await (await this.stores.set(service)).view(isOutOfReach) };

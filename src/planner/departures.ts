@@ -3,7 +3,7 @@ import type { Departure } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
 import { holdersOf, isNewcomer } from '../membership/steering.ts';
 import { E, WJ } from '../membership/table.ts';
-import { isLed, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
+import { isExternal, isLed, isPeerGroup, isReplicaSet, type Service } from '../plan/model.ts';
 import { layoutOf } from './layout.ts';
 import type { Fate } from './nodes.ts';
 import { agentOf } from './observed.ts';
@@ -125,6 +125,12 @@ export class Departures {
     return seat !== undefined && seat.address !== this.fates.get(node)?.record?.address;
   }
 
+  private isAnsweringAsItself(member: MemberRecord): boolean {
+    const { records, observed } = this.situation;
+    const view = isExternal(member.setup) ? observed.sets.get(member.service)?.view : undefined;
+    return view !== undefined && seatOf(records, view, member)?.position !== undefined;
+  }
+
   /** No member changes sets. One that is to, or that has lost its data, makes way for a new one. */
   private displacedIn(service: Service, members: MemberRecord[]): MemberRecord[] {
     const { records, observed } = this.situation;
@@ -162,6 +168,9 @@ export class Departures {
     const isSet = planned !== undefined && isReplicaSet(planned) && wanted.size > 0;
     const leavers = going.map((member): Leaver => {
       const [isEarly, { isLost }] = [early.has(member), this.fates.get(member.node) as Fate];
+      // An external server that answers, and stays in its set, keeps its seat. Only Muster's record of it is made anew.
+      const isKept = wanted.has(member.node) && !displaced.has(member) && this.isAnsweringAsItself(member);
+      if (isKept) return { member, isEarly, isLost, hasHeir: false };
       const hasHeir = isSet || (!isLost && member.phase !== 'removing' && heirs[isEarly ? 'early' : 'late']);
       return { member, isEarly, isLost, hasHeir };
     });

@@ -94,6 +94,9 @@ export interface Shard {
   hasOtherData?: boolean;
 }
 
+/** Why a server is foreign to the node that the plan gives it. */
+export const RENAMED = 'its server is a member already, by the name of another node, and a node cannot be renamed';
+
 export interface Shards {
   sets: Shard[];
   /** By node, the servers that have no seat. One that is `foreign` cannot be given one. */

@@ -80,9 +80,14 @@ export class ShardPlanner extends Chain {
       this.consult(stepId.quorum(name), situation.observed.sets.get(name)?.error?.message ?? 'no member answers');
       return this.chain;
     }
-    const refusal = obstacleIn(situation, layout) ?? this.review.fault;
+    const refusal =
+      this.memberSteps.flatMap(({ work }) =>
+        work.kind === 'blocked' && work.error.code === 'refused' ? work.error : [],
+      )[0] ??
+      obstacleIn(situation, layout) ??
+      this.review.fault;
     if (refusal) return [{ ...this.asQuorum(blocked(stepId.quorum(name), name, refusal, [])), refusal }];
-    this.configure('first', []);
+    this.configure('first', [], [gate.weakened(name)]);
     const going = this.going();
     const burdens = going.filter((each) => this.isBurden(each));
     const dead = burdens.map(({ seat }) => seat.id);
@@ -97,11 +102,11 @@ export class ShardPlanner extends Chain {
         early.slice(index).some(({ leaver }) => leaver && this.isInTheWay(leaver.member, node));
       for (const joiner of joiners) if (!waits(joiner)) this.admit(...joiner);
       joiners = joiners.filter(waits);
-      if (index === (isDrainedEarly ? 0 : early.length)) this.rebalance();
+      if (index === (isDrainedEarly ? 0 : early.length)) this.rebalance(serving);
       const next = early[index];
       if (next) this.expel(next, this.mending());
     }
-    this.configure('last', [gate.members(name)]);
+    this.configure('last', [gate.members(name)], []);
     for (const set of layout.sets) this.appoint(set);
     for (const each of serving) if (!early.includes(each)) this.expel(each, this.lettingGo());
     return this.chain;
@@ -130,6 +135,7 @@ export class ShardPlanner extends Chain {
     if (!view) return [];
     const leavers = departures
       .of(name)
+      .filter(({ hasHeir }) => hasHeir)
       .map((leaver) => ({ leaver, seat: seatOf(situation.records, view, leaver.member) }));
     const strangers = strangersIn(situation.records, view, name).map((seat) => ({ seat, leaver: undefined }));
     const all = [...strangers, ...leavers].flatMap(({ seat, leaver }) => {
@@ -168,7 +174,8 @@ export class ShardPlanner extends Chain {
   private admit(node: string, { plan, seats, strays }: Placed): void {
     const { name, service, departures } = this;
     const isThere =
-      (seats.has(node) || strays.has(node)) && !departures.of(name).some(({ member }) => member.node === node);
+      (seats.has(node) || strays.has(node)) &&
+      !departures.of(name).some(({ member, hasHeir }) => hasHeir && member.node === node);
     const copies = this.copies.get(plan.name) ?? new Map();
     const how = copies.size === 0 ? 'a new set, which it leads' : "from a copy of the leader's data";
     this.copies.set(plan.name, isThere ? copies : copies.set(node, true));
@@ -188,27 +195,35 @@ export class ShardPlanner extends Chain {
     this.add(step);
   }
 
-  private configure(phase: ShardEdit['phase'], after: string[]): void {
+  private configure(phase: ShardEdit['phase'], after: string[], held: string[]): void {
     const { name, service } = this;
     const edits = this.review.edits.filter((edit) => edit.phase === phase);
     if (edits.length === 0) return;
     const detail = edits.map((edit) => edit.detail).join('; ');
-    const holds = [gate.service(name), ...(phase === 'last' ? [] : [gate.weakened(name)])];
+    const holds = [gate.service(name), ...held];
     const work = { kind: 'shard-edit', service, phase } as const;
     const id = `${stepId.configure(name)} ${phase}`;
     this.add(makeStep({ id, action: 'configure', service: name, detail, work, holds, after }));
   }
 
-  /** No member restarts while data moves. */
-  private rebalance(): void {
-    const { name, service } = this;
-    this.configure('tune', this.mending());
+  /**
+   * No member restarts while data moves. Updates go first, as a move may need them, such as for more memory. They go
+   * last if one has failed, as it may be the move that it needs, or if they have to wait for a leaver.
+   */
+  private rebalance(serving: Going[]): void {
+    const { name, service, memberSteps, situation } = this;
+    const updates = memberSteps.filter(({ after }) => after.includes(gate.weakened(name))).map(({ id }) => id);
+    const hasFailed = memberSteps.some(({ id }) => situation.observed.failed.has(id));
+    const goFirst =
+      updates.length > 0 && !hasFailed && serving.every(({ seat, leaver }) => seat.isUp && !leaver?.isEarly);
+    const [after, held] = goFirst ? [[...this.mending(), ...updates], []] : [this.mending(), [gate.weakened(name)]];
+    this.configure('tune', [...after], held);
     const { detail, remaining } = this.review.movement ?? {};
     if (detail === undefined) return;
     const action = remaining === 0 ? 'settle' : 'rebalance';
-    const fields = { action, service: name, detail, holds: [gate.service(name), gate.weakened(name)] };
+    const fields = { action, service: name, detail, holds: [gate.service(name), ...held] };
     const work = { kind: 'shard-move', service } as const;
-    this.add(makeStep({ id: stepId.rebalance(name), ...fields, work, after: this.mending() }));
+    this.add(makeStep({ id: stepId.rebalance(name), ...fields, work, after }));
   }
 
   private appoint({ plan, shard, seats }: Placed): void {

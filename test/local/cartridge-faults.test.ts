@@ -40,6 +40,9 @@ test('a plan that does not fit the cluster is an error before any edit', async (
     c: undefined,
   });
   await expectFault(/c1 advertises \S+, and the plan has \S+:99/, {}, { instances: { c1: { port: 99 } } });
+  await expectFault('set "b" has buckets, so it needs a member that is not disabled', {
+    b: storage('b1', { disabled: 'b1' }),
+  });
   const stateful = { mode: 'stateful', state_provider: 'etcd2' };
   await expectFault('stateful failover needs a set with the role "failover-coordinator"', {}, { failover: stateful });
   await cluster.instances.b1.run(`require('vshard').storage.bucket_pin(box.space._bucket:select()[1][1])`);
@@ -56,7 +59,7 @@ test('dead instances hold edits up until they are disabled or expelled, and a wi
   expect(await cluster.exits(1, 'apply', '--yes')).toContain('Cartridge takes no edit while these are down: a4');
 
   await move('a1 a2 a3 a4', { weight: 2, disabled: ['a1', 'a4'] });
-  expect((await cluster.topology()).a).toMatchObject({ weight: 2, disabled: ['a1', 'a4'].map(cluster.uriOf) });
+  expect((await cluster.topology()).a).toMatchObject({ weight: 2, disabled: ['a1', 'a4'] });
   expect(await cluster.each('leader')).toMatchObject({ a: 'a2' });
   expect(await cluster.instances.a1.run('return box.info.ro')).toBe(true);
   await cluster.startInstances('a4');
@@ -79,9 +82,13 @@ test('dead instances hold edits up until they are disabled or expelled, and a wi
 });
 
 test('a dead leader is replaced, and data outside buckets is given up, only with consent', async () => {
-  const cluster = await externalCartridge('r1 a1 a2 b1', BOOTSTRAP);
+  const cluster = await externalCartridge('r1 a1 a2 b1 c1', BOOTSTRAP);
   const b = storage('b1');
-  await cluster.move({ router: ROUTER, a: storage('a1 a2'), b });
+  await cluster.move({ router: ROUTER, a: storage('a1 a2'), b, c: { nodes: 'c1' } });
+  await cluster.instances.c1.kill();
+  cluster.plan({ router: ROUTER, a: storage('a1 a2'), b });
+  expect(await cluster.exits(3, 'apply', '--yes')).toContain('--accept-data-loss=db');
+  await cluster.apply('--accept-data-loss=db');
   await cluster.instances.a1.kill();
   expect((await cluster.sharding()).detail).toContain('no leader: a');
   expect(await cluster.exits(3, 'switchover', 'db', '--to', 'a2')).toContain('--accept-data-loss=db');

@@ -77,6 +77,11 @@ test('a running cluster is adopted with no edit, keeps what the plan leaves unse
     Object.values(cluster.instances).map(({ run }) => run(`require('cartridge').admin_edit_topology = edit`)),
   );
 
+  cluster.loseMachine('a2');
+  await cluster.ok('repair', '--yes');
+  await cluster.ok('replace', 'b1', '--yes');
+  expect(await cluster.topology()).toEqual(before);
+
   const renamed = { router: bare.router, first: { ...bare.a, role: 'a', all_rw: false }, b: { ...bare.b, roles: [] } };
   expect(await cluster.move(renamed)).toContain('drop the role vshard-storage');
   await cluster.expectWhole({ router: 0, first: 120, b: 0 });
@@ -98,7 +103,12 @@ test('under stateful failover a leader is promoted, and a joiner copies the new 
   const router = { ...ROUTER, roles: ['vshard-router', 'failover-coordinator'] };
   cluster.plan({ router, a: storage('a1 a2') }, own);
   expect(await cluster.ok('plan', '--json')).not.toContain(password);
-  expect(await cluster.apply()).not.toContain(password);
+  cluster.plan(
+    { router, a: storage('a1 a2') },
+    { ...own, failover: { ...failover, stateboard_params: { uri, password: 'a wrong one' } } },
+  );
+  expect(await cluster.exits(1, 'apply', '--yes')).toMatch(/the stateboard at \S+ does not let it in/);
+  expect(await cluster.move({ router, a: storage('a1 a2') }, own)).not.toContain(password);
   await cluster.keepWriting();
   expect(await cluster.json('switchover', 'db', '--to', 'a2')).toMatchObject({ leader: 'a2' });
   await cluster.move({ router, a: storage('a1 a2 a3') }, own);
@@ -110,6 +120,9 @@ test('under stateful failover a leader is promoted, and a joiner copies the new 
   ]);
   const steps = stepsIn(await cluster.move({ router, a: storage('a1 a2') }, own));
   expect(steps).toEqual(['switch leader a3', 'expel a3', 'remove a3']);
+  await cluster.ok('switchover', 'db', '--to', 'a2');
+  await cluster.move({ router, a: storage('a1 a2') }, { failover: { mode: 'eventual' } });
+  expect(await cluster.each('leader')).toMatchObject({ a: 'a2' });
   await cluster.expectWhole({ router: 0, a: 120 });
 });
 

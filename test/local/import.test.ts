@@ -128,10 +128,21 @@ test('every fault of an inventory is told at once', async () => {
   ]);
 });
 
+test('a fault of syntax is told by its place, and never with the secret beside it', async () => {
+  const error = await imported({ 'hosts.yml': 'all:\n  vars:\n    cartridge_cluster_cookie: the-cookie: x\n' }).catch(
+    (thrown) => thrown,
+  );
+  expect(error.message).toMatch(/^Ansible cannot read \S+: \S+hosts.yml:3/);
+  expect(error.message + error.hint).not.toContain('the-cookie');
+});
+
 test.each([
   ['every storage set has the weight 0', inventoryOf({ a1: { weight: 0 } })],
   ['no host has a replicaset_alias', inventoryOf({ a1: { replicaset_alias: null } })],
-  ['Ansible cannot read', { 'hosts.yml': 'all: [' }],
+  [
+    'both advertise one:1',
+    inventoryOf({ a1: { config: { advertise_uri: 'one:1' } }, a2: { config: { advertise_uri: 'one:1' } } }),
+  ],
   ['there is no file', {}],
 ])('import refuses: %s', async (message, files) => {
   await expect(imported(files)).rejects.toMatchObject({ code: 'invalid', message: expect.stringContaining(message) });

@@ -24,7 +24,7 @@ async function running() {
   const describe = (sets, more) => {
     const nodes = Object.values(sets).flatMap((set) => (set.nodes ?? set).split(' '));
     const instances = Object.fromEntries(nodes.map((node) => [node, { address: addresses[node] ?? `${network}.99` }]));
-    cluster.plan(sets, { instances, ...more });
+    cluster.plan(sets, { ...more, instances: { ...instances, ...more?.instances } });
   };
   return Object.assign(cluster, { servers, describe });
 }
@@ -55,11 +55,14 @@ test('a cluster that matches the plan is adopted with no change, can then be cha
   expect(await a1.client.cluster('INFO')).toContain('cluster_state:ok');
 });
 
-test('a set is deleted only once it is seen to be empty, which silence is not', async () => {
+test('a refused plan moves nothing, and a set is deleted only once it is seen to be empty, which silence is not', async () => {
   const cluster = await running();
-  const { a1, c1 } = cluster.servers;
+  const { a1, c1, d1 } = cluster.servers;
   cluster.describe(THREE);
   await cluster.apply();
+  cluster.describe({ ...THREE, b: { nodes: 'b1', weight: 2 } }, { instances: { a2: { address: d1.address } } });
+  expect(await cluster.exits(3, 'apply', '--yes')).toMatch(/the address of "db" cannot change/);
+  expect(await cluster.each('load')).toMatchObject({ b: 5462 });
   await c1.stop();
   cluster.describe({ a: THREE.a, b: THREE.b });
   expect(await cluster.exits(1, 'apply', '--yes')).toMatch(/the set c has no leader.*Not started: .*expel db on c1/s);

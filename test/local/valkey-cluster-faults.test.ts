@@ -51,6 +51,22 @@ test('slots that a failed migration left open, or with owners who disagree, are 
   await cluster.expectWhole();
 });
 
+test('a taker that runs out of memory is given more, and the move goes on, with the functions too', async () => {
+  const cluster = localCluster();
+  await cluster.move({ a: 'a1' });
+  await cluster.fill(60_000);
+  const library = "#!lua name=shop\nredis.register_function('one', function() return 1 end)";
+  await (await cluster.serverOn('a1')).function('LOAD', library);
+  const withRoom = (maxmemory) =>
+    cluster.plan({ a: 'a1', b: 'b1' }, { instances: { b1: { settings: { maxmemory } } } });
+  withRoom('3mb');
+  expect(await cluster.exits(1, 'apply', '--yes')).toContain('b1 has no room for more keys');
+  withRoom('1gb');
+  await cluster.apply();
+  await cluster.expectWhole({ a: 8192, b: 8192 });
+  expect(await (await cluster.serverOn('b1')).fcall('one', 0)).toBe(1);
+});
+
 test('a set whose leader dies elects another, and a wiped machine comes back as a new member', async () => {
   const cluster = await filled({ a: 'a1 a2', b: 'b1', c: 'c1' }, { failover_timeout: '1s' });
   const a1 = await cluster.serverOn('a1');

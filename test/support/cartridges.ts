@@ -15,20 +15,23 @@ function portsFor() {
   return (name) => ports.get(name) ?? ports.set(name, first + ports.size).get(name);
 }
 
-/** As the instance that `run` reaches tells it, by alias. */
-export async function topologyBy(run) {
-  const sets = await run(`
-    local sets = {}
+/** As the instance that `run` reaches tells it, by alias. `names` are by URI. */
+async function topologyBy(run, names) {
+  const sets = await run(
+    `
+    local names, sets = ..., {}
     for _, set in ipairs(require('cartridge').admin_get_replicasets()) do
       local told = { roles = set.roles, weight = set.weight, group = set.vshard_group, all_rw = set.all_rw, order = {}, zones = {}, disabled = {} }
       for place, server in ipairs(set.servers) do
-        told.order[place] = server.alias or '?'
+        told.order[place] = names[server.uri]
         table.insert(told.zones, server.zone)
-        table.insert(told.disabled, server.disabled and server.uri or nil)
+        table.insert(told.disabled, server.disabled and names[server.uri] or nil)
       end
       table.insert(sets, { set.alias, told })
     end
-    return sets`);
+    return sets`,
+    names,
+  );
   return Object.fromEntries(sets);
 }
 
@@ -56,7 +59,8 @@ export async function externalCartridge(names, service = {}) {
       const start = (name) => startInstance({ name, uri: cluster.uriOf(name), folder: shop.notes }, env);
       for (const each of await Promise.all(list.split(' ').map(start))) instances[each.name] = each;
     },
-    topology: (on = 'r1') => topologyBy(instances[on].run),
+    topology: (on = 'r1') =>
+      topologyBy(instances[on].run, Object.fromEntries(Object.values(instances).map(({ uri, name }) => [uri, name]))),
     keepWriting: (on = 'r1') => instances[on].run('keep_writing()'),
     /** The sets have these buckets, the router finds each key that it wrote, and nothing is left to do. */
     async expectWhole(loads, on = 'r1') {

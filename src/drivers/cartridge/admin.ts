@@ -108,6 +108,7 @@ export class CartridgeAdmin implements ShardAdmin {
       case 'hand over':
         return this.transfer(view, view.seats.find(({ id }) => id === change.heir) as Seat);
       case 'failover':
+        if (change.board) await this.order(this.editorFor(view), lua.TRY_STATEBOARD, change.board);
         return this.order(
           this.editorFor(view),
           lua.SET_FAILOVER,

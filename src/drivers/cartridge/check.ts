@@ -50,16 +50,18 @@ function checkSettings({ settings = {} }: Options, path: string[], fault: Fault)
 
 function checkInstances({ driver, sharding, specs }: Service, fault: Fault): void {
   const listeners = new Map<string, string>();
-  for (const [node, { port = driver.port, options }] of Object.entries(sharding.instances)) {
+  for (const [node, { port = driver.port, address, options }] of Object.entries(sharding.instances)) {
     const path = ['instances', node];
     const misplaced = driver.isExternal ? 'settings' : 'run_dir';
     const whose = driver.isExternal ? 'that Muster runs' : 'with "external: true"';
     if (misplaced in options) fault([...path, misplaced], `"${misplaced}" is only for servers ${whose}`);
     else checkSettings(options, path, fault);
     const spec = specs.get(node);
-    const socket = `${spec?.provider === 'local' ? '' : (spec?.place ?? node)} ${port}`;
+    const machine = spec?.provider === 'local' ? '' : (spec?.place ?? node);
+    const socket = `${driver.isExternal ? (address ?? node) : machine} ${port}`;
     const other = listeners.get(socket);
     listeners.set(socket, node);
+    if (other && driver.isExternal) fault(path, `${node} and ${other} both advertise ${address}:${port}`);
     if (!other || driver.isExternal) continue;
     const hint = `Cartridge listens on every address. Give it another: instances: { ${node}: { port: ${port + 1} } }`;
     fault(path, `${node} and ${other} are on one machine, and both have the port ${port}`, hint);

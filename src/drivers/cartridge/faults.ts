@@ -42,7 +42,7 @@ function memberFault({ driver, sets, view, nameOf }: Layout, { asked }: Facts): 
 }
 
 function setFault({ name, placed, live, group, isRetiring }: Aim, facts: Facts): MusterError | undefined {
-  const { roles = [], vshard_group: wanted } = placed ? setOptions(placed.plan) : {};
+  const { roles = [], vshard_group: wanted, disabled = [] } = placed ? setOptions(placed.plan) : {};
   const unknown = roles.find((role) => !Object.hasOwn(facts.roles, role));
   if (unknown !== undefined) {
     const hint = `${suggest(unknown, Object.keys(facts.roles), 'Roles')}\nA new role can be enabled once the instances run code that has it.`;
@@ -56,6 +56,11 @@ function setFault({ name, placed, live, group, isRetiring }: Aim, facts: Facts):
     const hint = suggest(group, Object.keys(facts.groups), 'Groups');
     return fault(`set "${name}" is in the vshard_group "${group}", which the application does not have`, hint);
   }
+  const seats = [...(placed?.seats ?? [])];
+  const isToGoDark =
+    placed?.plan.nodes.every((node) => disabled.includes(node)) && seats.some(([, seat]) => seat.isVoter && seat.isUp);
+  if (isToGoDark && placed?.shard?.load)
+    return fault(`set "${name}" has buckets, so it needs a member that is not disabled`);
   const { total = 0, pinned = 0, isLocked = false } = (isRetiring && live && bucketsOf(live, facts)) || {};
   if (pinned > 0) return fault(`set "${name}" cannot be emptied: ${pinned} of its buckets are pinned`);
   return isLocked && total > 0 ? fault(`set "${name}" cannot be emptied: it is locked`) : undefined;

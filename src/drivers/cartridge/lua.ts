@@ -13,6 +13,8 @@ if console == nil then
   pass(path .. ': ' .. require('errno').strerror())
   os.exit(1)
 end
+-- In a member's folder, it would be taken for one of that member's processes.
+require('fio').chdir('/')
 pass(console:read(128, 300))
 for line in io.stdin:lines() do
   console:write(line .. '\n')
@@ -98,6 +100,16 @@ export const EDIT = order('return cartridge.admin_edit_topology(input)');
 export const PROBE = order('return cartridge.admin_probe_server(input)');
 
 export const SET_FAILOVER = order('return cartridge.failover_set_params(input)');
+
+/** Cartridge takes any, and its sets then lose their leaders one restart at a time. */
+export const TRY_STATEBOARD = order(`
+local login = { user = 'client', password = input.password, connect_timeout = 5, wait_connected = 5 }
+local board = require('net.box').connect((input.uri:gsub('^tcp://', '')), login)
+local isConnected, why = board:is_connected(), tostring(board.error or 'no answer')
+board:close()
+if isConnected then return true end
+local kind = why:find('password') and 'Stateboard' or 'NotYet'
+return nil, ('%s: the stateboard at %s does not let it in: %s'):format(kind, input.uri, why)`);
 
 export const PROMOTE = order('return cartridge.failover_promote(input.leaders, input.options)');
 

@@ -1,9 +1,9 @@
 // What the instances say, put together. It is pure.
 
 import { endpoint, splitEndpoint } from '../../base/endpoint.ts';
-import type { Seat, SetView, Shard, Shards } from '../../planner/observed.ts';
+import { RENAMED, type Seat, type SetView, type Shard, type Shards } from '../../planner/observed.ts';
 import type { ShardServer } from '../interface.ts';
-import { STORAGE } from './keys.ts';
+import { COORDINATOR, ROUTER, STORAGE } from './keys.ts';
 import type { Cluster, Instance, LiveSet, Report } from './reports.ts';
 
 /** It has a report, or else a fault. */
@@ -110,15 +110,24 @@ function loadOf(set: LiveSet, facts: Facts): number {
   return Math.max(0, group.bucket_count - others.reduce((sum, each) => sum + (bucketsOf(each, facts)?.held ?? 0), 0));
 }
 
+/** A storage that is silent is awaited for its buckets. Of any other set that is, only Cartridge's own roles are known to keep nothing. */
+function mayHaveOtherData(set: LiveSet, facts: Facts): boolean {
+  const reports = set.servers.map(({ uuid }) => facts.answers.get(uuid)?.report).filter(isConfigured);
+  if (reports.length > 0) return reports.some((report) => report?.hasOtherData);
+  const isStateless = set.roles.length > 0 && set.roles.every((role) => role === ROUTER || role === COORDINATOR);
+  return !isStateless && loadOf(set, facts) === 0;
+}
+
 type Outsider = NonNullable<ReturnType<Shards['outsiders']['get']>>;
 
-function outsiderOf({ server, report, fault }: Asked, { expelled }: Facts): Outsider {
+function outsiderOf({ server, report, fault }: Asked, { expelled, answers }: Facts): Outsider {
   if (!report) return { state: 'silent', detail: fault };
   if (expelled.includes(report.uuid ?? '')) {
     // One that Muster runs is about to be stopped, and its successor starts with no data.
     const state = server.driver.isExternal ? 'foreign' : 'silent';
     return { state, detail: 'its instance has been expelled, and can come back only with an empty work folder' };
   }
+  if (answers.has(report.uuid ?? '')) return { state: 'foreign', detail: RENAMED };
   if (report.error) return { state: 'foreign', detail: `its instance has failed: ${report.error}` };
   return isConfigured(report) ? { state: 'foreign', detail: 'its instance is in another cluster' } : { state: 'free' };
 }
@@ -144,7 +153,7 @@ export function viewOf(asked: Asked[], speaker: string | undefined, cluster: Clu
     id: set.uuid,
     leader: leaderOf(set, facts),
     load: loadOf(set, facts),
-    hasOtherData: set.servers.some(({ uuid }) => answers.get(uuid)?.report.hasOtherData),
+    hasOtherData: mayHaveOtherData(set, facts),
   }));
   const outsiders = asked.filter(({ server }) => !seats.some(({ holder }) => holder === server.node));
   return {

@@ -1,6 +1,6 @@
 // Moving slots from one leader to another, many at a time, in the order that keeps every key within a client's reach.
 
-import { Unreachable } from '../../base/errors.ts';
+import { MusterError, messageOf, Unreachable } from '../../base/errors.ts';
 import type { Command } from '../valkey/connection.ts';
 import type { Link } from './links.ts';
 import type { Entry } from './table.ts';
@@ -36,6 +36,7 @@ export class Migration {
   /** Moves these slots or, if time runs out, the first of them. Each may be half moved already. */
   async move(from: Leader, to: Leader, slots: number[], isInTime: () => boolean): Promise<void> {
     await outrank(to, from);
+    if (to.entry.ranges.length === 0) await copyFunctions(from, to);
     const [counts, door] = await Promise.all([countKeys(from, slots), to.door()]);
     let start = 0;
     do {
@@ -65,10 +66,16 @@ export class Migration {
       if (slots.length === 0) return;
       const lists = listed.filter((keys) => keys.length > 0);
       const startedMs = performance.now();
-      await from.link.send(
-        lists.map((keys): Command => [...migrate, 'KEYS', ...keys]),
-        options,
-      );
+      await from.link
+        .send(
+          lists.map((keys): Command => [...migrate, 'KEYS', ...keys]),
+          options,
+        )
+        .catch((error) => {
+          if (!messageOf(error).includes('OOM')) throw error;
+          const message = `${to.link.server.node} has no room for more keys: it is at its maxmemory`;
+          throw new MusterError('failed', message, 'Raise that, and apply again. Meanwhile every key is served.');
+        });
       this.pace(lists.flat().length, performance.now() - startedMs);
     }
   }
@@ -78,6 +85,15 @@ export class Migration {
     if (tookMs > ROUND_MS) this.keysInRound = Math.max(fitting, Math.ceil(this.keysInRound / 8));
     else this.keysInRound = Math.min(Math.max(this.keysInRound, fitting), 2 * this.keysInRound, KEYS_IN_ROUND.most);
   }
+}
+
+/** A cluster does not spread them, and clients call them wherever a key is. */
+async function copyFunctions(giver: Leader, taker: Leader): Promise<void> {
+  // An external server may have had the command taken away.
+  const unlessBarred = (error: unknown) =>
+    /unknown command|NOPERM/.test(messageOf(error)) ? [] : Promise.reject(error);
+  const [dump] = await giver.link.send<Buffer>([['FUNCTION', 'DUMP']], { isBinary: true }).catch(unlessBarred);
+  if (dump) await taker.link.send([['FUNCTION', 'RESTORE', dump, 'REPLACE']]);
 }
 
 /** A late word from a giver with the later epoch would take a slot back, and the taker would then delete its keys. */

@@ -45,7 +45,7 @@ export class Rebalancer {
     for (const ending of endings) if (ending.status === 'rejected') throw ending.reason;
   }
 
-  private move({ from = '', to, slots }: Transfer, leaders: Map<string, Leader>): Promise<void> {
+  private async move({ from = '', to, slots }: Transfer, leaders: Map<string, Leader>): Promise<void> {
     const [giver, taker] = [leaders.get(from), leaders.get(to)];
     if (!giver || !taker) throw waiting('a leader has yet to answer');
     // Of two leaders with one epoch, either may be about to raise its own, and past the taker's.

@@ -2,7 +2,7 @@
 
 import { endpoint } from '../../base/endpoint.ts';
 import { listSome } from '../../base/suggest.ts';
-import type { Seat, SetView, Shard, Shards } from '../../planner/observed.ts';
+import { RENAMED, type Seat, type SetView, type Shard, type Shards } from '../../planner/observed.ts';
 import type { ShardServer } from '../interface.ts';
 import type { Info } from '../valkey/connection.ts';
 import { type Entry, ownersIn } from './table.ts';
@@ -122,6 +122,7 @@ function seatOf(entry: Entry, asked: Asked[], { entries, reports }: Facts): Seat
 function outsiderOf({ report, fault }: Asked, { entries }: Facts): Outsider {
   if (!report) return { state: 'silent', detail: fault };
   const { self, table, info } = report;
+  if (entries.has(self.id)) return { state: 'foreign', detail: RENAMED };
   if (self.ranges.length > 0 || (table.length > 1 && !table.some(({ id }) => entries.has(id))))
     return { state: 'foreign', detail: 'its server is in another cluster' };
   return keysIn(info) > 0 ? { state: 'foreign', detail: 'its server has keys of its own' } : { state: 'free' };

@@ -23,6 +23,19 @@ const STRICTLY = {
   LC_ALL: 'C.UTF-8',
 };
 
+const PLACE = /(?:appears to be in '([^']+)': line|Origin: (\S+?):)\s?(\d+)/;
+const REASON =
+  /found a duplicate dict key \(\w+\)|[Ff]ound duplicate mapping key '\w+'|(?<=while loading YAML\. )[a-z][\w ]+?(?= The error)|no vault secrets|maxBuffer length exceeded/;
+
+/** Ansible quotes the lines around a fault, and those may hold a password. So only where and what it is gets told. */
+function unreadable(file: string, said: string): MusterError {
+  const text = said.replace(/\s+/g, ' ');
+  const [, older, newer, line] = PLACE.exec(text) ?? [];
+  const details = [line && `${older ?? newer}:${line}`, REASON.exec(text)?.[0]].filter(Boolean);
+  const hint = `"ansible-inventory --list -i ${file}" says more.`;
+  return new MusterError('invalid', [`Ansible cannot read ${file}`, ...details].join(': '), hint);
+}
+
 /** Each host's variables, in the order in which the groups name the hosts. */
 export async function readInventory(file: string, signal?: AbortSignal): Promise<Map<string, Variables>> {
   if (!existsSync(file)) throw new MusterError('invalid', `there is no file ${file}`);
@@ -33,7 +46,7 @@ export async function readInventory(file: string, signal?: AbortSignal): Promise
     signal?.throwIfAborted();
     if (codeOf(error) === 'ENOENT')
       throw new MusterError('failed', 'ansible-inventory is not on the PATH', 'Install the package "ansible-core".');
-    throw new MusterError('invalid', `Ansible cannot read ${file}`, error.stderr?.trim() || messageOf(error));
+    throw unreadable(file, error.stderr || messageOf(error));
   });
   const listing: Listing = JSON.parse(stdout, (_, value) => value?.__ansible_unsafe ?? value);
   const hostsOf = (group: string): string[] => {
