@@ -32,7 +32,8 @@ async function running() {
 test('a cluster that matches the plan is adopted with no change, can then be changed, and outlives destroy', async () => {
   const cluster = await running();
   const { a1, d1 } = cluster.servers;
-  const layout = async () => (await a1.client.cluster('SLOTS')).map(String).sort();
+  const layout = async () =>
+    (await a1.client.cluster('SLOTS')).map(([first, last, leader]) => String([first, last, leader])).sort();
   const before = await layout();
   cluster.describe(THREE);
   expect(await cluster.ok('plan', '--detailed-exitcode')).toContain('no changes');
