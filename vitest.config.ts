@@ -1,7 +1,7 @@
 import { defineConfig } from 'vitest/config';
 
 /** Reading these certificates would slow the start of every Node process. Only a test that installs needs them. */
-const OFFLINE = { NODE_EXTRA_CA_CERTS: '' };
+const OFFLINE = { NODE_EXTRA_CA_CERTS: '', AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true' };
 
 /** Many polls run the command, and would keep a core busy. */
 const poll = { timeout: 30_000, interval: 200 };

@@ -34,8 +34,8 @@ function build(root, folder) {
     bundle: true,
     platform: 'node',
     target: 'node20',
-    // These have native parts, and are loaded from the installation.
-    external: ['better-sqlite3', 'esbuild'],
+    // These are loaded from the installation. The first two have native parts, and the SDK would slow every start.
+    external: ['better-sqlite3', 'esbuild', '@aws-sdk/*'],
     define: { MUSTER_INSTALLATION: JSON.stringify(installation) },
     logLevel: 'silent',
   });

@@ -1,5 +1,6 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
+import type { Audit, AuditOptions, CloudStatus, OperateOptions } from './fleet.js';
 import type { GroupState, GroupView, Holdup, MarkFailedOptions, MemberState } from './groups.js';
 import type {
   CertificateOptions,
@@ -12,6 +13,7 @@ import type {
   ShardingStatus,
 } from './sets.js';
 
+export * from './fleet.js';
 export * from './groups.js';
 export * from './sets.js';
 
@@ -143,6 +145,8 @@ export interface NodeStatus {
   state: 'up' | 'missing' | 'launching' | 'destroying' | 'unreachable' | 'gone';
   outdated: boolean;
   agent: { state: 'none' | 'started' | 'stopped' | 'nonresponsive'; pid: number | null };
+  /** For a machine in a cloud. */
+  cloud?: CloudStatus;
   detail?: string;
 }
 
@@ -276,7 +280,12 @@ export interface Deployment {
   members(service: string): Promise<GroupView>;
   /** Takes a node or a member's id. It needs no lock, so it works beside a run that is stuck. */
   markFailed(service: string, member: string, options?: MarkFailedOptions): Promise<GroupView>;
-  status(options?: { signal?: AbortSignal }): Promise<Status>;
+  /** `fresh` asks clouds too. */
+  status(options?: { fresh?: boolean; signal?: AbortSignal }): Promise<Status>;
+  /** Compares the plan file, the ledger, clouds, agents and stores. */
+  audit(options?: AuditOptions): Promise<Audit>;
+  /** Repairs whatever stays broken. */
+  operate(options?: OperateOptions): Promise<void>;
   outputs(options?: { showSecrets?: boolean }): Promise<Record<string, Record<string, Json>>>;
   logs(options?: LogOptions): AsyncIterable<LogLine>;
   history(): Promise<History>;

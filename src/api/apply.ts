@@ -24,6 +24,7 @@ function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt
   const owner = nextOwner(state, takeOver ? undefined : earlier, loaded.path);
   const check = (survey: Survey) => {
     checkOutlives(state, ledger);
+    checkNoStrays(survey);
     checkLeftOutVars(survey, loaded, earlier?.overrides ?? {});
   };
   return {
@@ -32,6 +33,16 @@ function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt
     goal: { adopt: toAdopt(ledger, plan, adopt) },
     check,
   };
+}
+
+/** With the wrong `--state`, or a ledger that is lost, a second copy would be launched beside the first. */
+function checkNoStrays({ strays, preview }: Survey): void {
+  const machines = strays.filter(({ kind }) => kind === 'machine').map(({ id, node }) => `${id} (${node})`);
+  if (machines.length === 0) return;
+  const message = `this ledger has no "${preview.deployment}", and yet machines are tagged for it: ${listSome(machines)}`;
+  const hint =
+    'Name its ledger with --state, or give this plan another name. If the ledger is lost, see "muster audit".';
+  throw new MusterError('refused', message, hint);
 }
 
 /** Forgetting `--var size=5` must not shrink a cluster, nor replay an old `once`. Only steps that the earlier values would avoid count. */
@@ -96,9 +107,11 @@ export async function applyLoaded(
   let { onEvent } = options;
   if (options.confirm && !reviewed && !mayHaveLedger(loaded)) {
     // The lock lives in the ledger. Asking first means that "no" leaves no ledger behind.
-    const { preview } = await withLedger(loaded, (ledger) =>
+    const survey = await withLedger(loaded, (ledger) =>
       look(worldOf(ledger), ledger, toApply(ledger, loaded, options)),
     );
+    const { preview } = survey;
+    checkNoStrays(survey);
     onEvent?.({ time: timestamp(systemClock), type: 'planned', preview });
     if (preview.steps.length > 0) await getConsent(preview, options);
     reviewed = new Set();

@@ -1,4 +1,6 @@
 import type { Deployment, DeploymentOptions, RunOptions, RunResult } from '../../lib/index.js';
+import { audit } from '../engine/audit.ts';
+import { type Connecting, connected } from '../engine/connections.ts';
 import { historyOf } from '../engine/failovers.ts';
 import { markMemberFailed, viewGroup } from '../engine/group-verbs.ts';
 import { revokeGuest } from '../engine/guests.ts';
@@ -8,13 +10,15 @@ import type { Ledger } from '../engine/ledger.ts';
 import { readLogs } from '../engine/logs.ts';
 import { type Intent, look, operate } from '../engine/operation.ts';
 import { compact, readSnapshot, toRecover } from '../engine/set-verbs.ts';
-import { statusOf } from '../engine/status.ts';
+import { cloudStatuses, statusOf } from '../engine/status.ts';
 import type { World } from '../engine/world.ts';
 import { CONSENSUS, CONTROLLER } from '../plan/model.ts';
 import { outputsOf } from '../planner/outputs.ts';
 import { apply, plan } from './apply.ts';
+import { fileToAudit } from './audit.ts';
 import { issueCertificate } from './certificate.ts';
 import { setLinked } from './links.ts';
+import { keepWatch } from './operate.ts';
 import { checkOwner, isOwner } from './owner.ts';
 import { folderOf, openLedger, withLedger } from './places.ts';
 import { roles } from './roles.ts';
@@ -91,8 +95,27 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     status: (options = {}) =>
       using(async (ledger, world) => {
         const intent = { plan: await ledger.appliedPlan(), isProbing: true };
-        return statusOf(await look(world, ledger, intent, options.signal));
+        const connecting: Connecting = { plan: intent.plan, signals: [options.signal] };
+        const clouds = await connected(world, ledger, connecting, (each) =>
+          cloudStatuses(each, options.fresh ?? false),
+        );
+        return statusOf(await look(world, ledger, intent, options.signal), clouds);
       }),
+    audit: (options = {}) =>
+      (options.removeOrphans ? changing : using)(async (ledger, world, found) =>
+        audit(world, ledger, { ...options, file: await fileToAudit(given, ledger, found) }),
+      ),
+    async operate(options = {}) {
+      // The plan file may be edited or removed while it runs.
+      const { name, state } = await changing(async (_ledger, _world, found) => found);
+      const location = { name, state };
+      const reopening: Parameters<typeof keepWatch>[0] = (use) =>
+        withLedger(location, (ledger) => {
+          ledger.checkUsable();
+          return use(ledger, realWorld(folderOf(location, ledger)));
+        });
+      return keepWatch(reopening, options);
+    },
     outputs: ({ showSecrets } = {}) =>
       using(async (ledger, world) => {
         const { services } = await ledger.appliedPlan();

@@ -45,6 +45,14 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   group?: string[];
   remoteSite?: string;
   revoke?: boolean;
+  fresh?: boolean;
+  removeOrphans?: boolean;
+  deploymentId?: string;
+  grace?: string;
+  interval?: string;
+  maxDead?: number;
+  abandonHosts?: boolean;
+  webhook?: string;
 }
 
 export interface Call {

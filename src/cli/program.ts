@@ -69,7 +69,10 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .addOption(adopt);
   removing(verb('Change:', 'destroy', 'remove every service and machine'));
 
-  verb('Look:', 'status', 'probe every node and member');
+  verb('Look:', 'status', 'probe every node and member').option(
+    '--fresh',
+    'ask clouds too, where their recorded state would be shown',
+  );
   verb('Look:', 'outputs', 'show what services have published')
     .argument('[service]')
     .argument('[key]', 'print this value alone')
@@ -82,9 +85,23 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('-n, --lines <count>', 'how many lines for each member (default: 200)', wholeNumber)
     .option('--follow', 'go on until interrupted');
   verb('Look:', 'history', 'show every machine and step');
+  verb('Look:', 'audit', 'compare the plan, the ledger, clouds, agents and stores')
+    .option('--remove-orphans', "remove what is this deployment's, and not in its ledger")
+    .option('--deployment-id <id>', "where the ledger is lost: the id in its machines' tags");
   verb('Look:', 'list', 'list deployments').option('--all', 'also destroyed ones');
 
   removing(verb('Operate:', 'repair', 'restart, boot again or replace what is down'));
+  verb('Operate:', 'operate', 'keep watch, and repair what stays broken')
+    .option('--grace <duration>', 'how long a fault must last (default: 1m)')
+    .option('--interval <duration>', 'the pause between looks (default: 10s)')
+    .option(
+      '--max-dead <count>',
+      'hold back if more machines than this are dead (default: fewer than half)',
+      wholeNumber,
+    )
+    .option('--abandon-hosts', 'give up a silent host, though Muster cannot switch it off')
+    .option('--accept-data-loss <service>', 'let a datastore lose members, and their data', collectNames)
+    .option('--webhook <url>', 'post each action and refusal there (also MUSTER_WEBHOOK)');
   verb('Operate:', 'restart', "restart a service's members, one at a time")
     .argument('<service>')
     .option('--node <node>', 'only this member');

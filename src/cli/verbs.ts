@@ -3,6 +3,7 @@ import { importPlan, init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
 import { type Call, change, show, target, warn } from './call.ts';
+import { fleetVerbs } from './fleet-verbs.ts';
 import { groupVerbs } from './group-verbs.ts';
 import { setVerbs } from './set-verbs.ts';
 import { stateVerbs } from './state-verbs.ts';
@@ -15,6 +16,7 @@ function pick<T>(from: Record<string, T>, key: string, kind: string, label: stri
 }
 
 export const verbs = {
+  ...fleetVerbs,
   ...groupVerbs,
   ...setVerbs,
   ...stateVerbs,
@@ -74,7 +76,7 @@ export const verbs = {
   },
 
   async status({ flags, signal }: Call) {
-    const status = await target(flags).status({ signal });
+    const status = await target(flags).status({ fresh: flags.fresh, signal });
     show(flags, status, statusText);
     warn(flags, status.warnings);
     if (!status.healthy) process.exitCode = 1;

@@ -89,6 +89,15 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
     node.roles.join(','),
     plain(node.detail ?? (node.outdated ? 'outdated' : '')),
   ]);
+  const cloudRows = nodes.flatMap(({ name, cloud }) =>
+    cloud
+      ? [
+          [name, cloud.id, cloud.type, cloud.zone ?? '', cloud.publicAddress ?? '', cloud.state ?? 'as recorded'].map(
+            plain,
+          ),
+        ]
+      : [],
+  );
   const memberRows = services.flatMap(({ name, members }) =>
     members.map((member) => {
       const busy = member.membership === 'normal' ? undefined : member.membership;
@@ -113,6 +122,9 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
   });
   return [
     ...(nodeRows.length > 0 ? [titled(['NODE', 'ADDRESS', 'STATE', 'AGENT', 'ROLES'], nodeRows)] : []),
+    ...(cloudRows.length > 0
+      ? [titled(['NODE', 'INSTANCE', 'TYPE', 'ZONE', 'PUBLIC ADDRESS', 'STATE'], cloudRows)]
+      : []),
     titled(['SERVICE', 'NODE', 'STATE', 'PID', 'RESTARTS'], memberRows),
     ...groups,
     ...services.flatMap(({ name, quorum }) => (quorum ? quorumText(name, quorum) : [])),

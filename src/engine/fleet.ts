@@ -1,7 +1,8 @@
+import { groupBy } from '../base/group.ts';
 import type { Host } from '../host/interface.ts';
 import type { NodeSpec } from '../plan/model.ts';
 import type { NodeRecord } from '../planner/records.ts';
-import type { Provider, Visit } from '../providers/interface.ts';
+import type { Asset, Provider, Visit } from '../providers/interface.ts';
 import type { World } from './world.ts';
 
 /** A run's providers, and its connection to each node, which is made when first needed and again if it breaks. */
@@ -53,6 +54,13 @@ export class Fleet {
     const visit = this.visits.get(spec.name) ?? open();
     this.visits.set(spec.name, visit);
     return visit;
+  }
+
+  /** What the clouds of these nodes have under the deployment's name. */
+  async inventory(specs: NodeSpec[]): Promise<Asset[]> {
+    const list = async (some: NodeSpec[]) =>
+      (await this.provider({ spec: some[0] as NodeSpec })).inventory?.(some, this.signal) ?? [];
+    return (await Promise.all([...groupBy(specs, ({ provider }) => provider).values()].map(list))).flat();
   }
 
   adopt(node: NodeRecord, host: Host): void {

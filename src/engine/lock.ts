@@ -33,6 +33,12 @@ export class Lock {
     this.latestRevision = revision;
   }
 
+  /** Whether a run that is not known to have died has it. */
+  static async isHeld({ store, prefix }: Ledger, world: World): Promise<boolean> {
+    const held = await store.get(`${prefix}lock`);
+    return held !== undefined && !world.hasDied(JSON.parse(held.value));
+  }
+
   static async take(ledger: Ledger, world: World, verb: string): Promise<Lock> {
     const { store, prefix } = ledger;
     const key = `${prefix}lock`;

@@ -27,7 +27,7 @@ function withWayOut(name: string): (error: unknown) => never {
 }
 
 export async function launch(context: StepContext, spec: NodeSpec): Promise<void> {
-  const { world, ledger, journal, fleet, signal } = context;
+  const { world, ledger, journal, fleet, signal, progress } = context;
   const save = (node: NodeRecord) => journal.commit(journal.set('nodes', spec.name, node), journal.machine(node));
   const recorded = ledger.nodes.get(spec.name);
   const launched = timestamp(world.clock);
@@ -48,7 +48,8 @@ export async function launch(context: StepContext, spec: NodeSpec): Promise<void
     node = { ...node, handle: { ...node.handle, ...handle } };
     await save(node);
   };
-  const attempt = () => provider.launch(node, { signal, remember, nodes: ledger.nodes.values() });
+  const warn = (message: string) => context.emit({ type: 'warning', message });
+  const attempt = () => provider.launch(node, { signal, remember, warn, progress, nodes: ledger.nodes.values() });
   const { host, address, root } = await patiently(context, spec.patienceMs ?? NEW_MACHINE_PATIENCE_MS, attempt);
   fleet.adopt(node, host);
   await save({ ...node, state: 'up', address, root });

@@ -9,6 +9,7 @@ import { planWarnings, previewSteps, servicesDisturbed, withoutRecording } from 
 import { type Goal, PLAIN_GOAL } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import { describeStep, type Situation, type Step } from '../planner/steps.ts';
+import type { Asset } from '../providers/interface.ts';
 import { type Connecting, type Connections, connected } from './connections.ts';
 import { type Run, situationOf } from './context.ts';
 import { converge } from './converge.ts';
@@ -43,10 +44,12 @@ export interface Survey {
   /** In running order. */
   steps: Step[];
   preview: Preview;
+  /** Where the ledger is empty: what clouds have under its name all the same. */
+  strays: Asset[];
 }
 
 async function survey(
-  { world, ledger, observer }: Connections,
+  { world, ledger, observer, fleet }: Connections,
   intent: Intent,
   goal: Goal,
   isProbed: Probing = () => intent.isProbing ?? false,
@@ -54,11 +57,12 @@ async function survey(
   const { plan } = intent;
   ledger.redactor.add(plan.secrets);
   await observer.observeAll(plan, isProbed);
+  const strays = intent.source && !ledger.live ? await fleet.inventory(plan.nodes) : [];
   const situation = situationOf({ world, ledger, observer, plan, goal });
   const steps = previewSteps(situation);
   const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation, steps)];
   const shown = withoutRecording(situation, steps).map(describeStep);
-  return { situation, steps, preview: { deployment: ledger.name, steps: shown, warnings } };
+  return { situation, steps, strays, preview: { deployment: ledger.name, steps: shown, warnings } };
 }
 
 /** No member is taken out on the strength of others that only the ledger says are ready. */

@@ -1,21 +1,32 @@
-import type { MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
+import type { CloudStatus, MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
 import { isOutdated } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
-import { dataFolder, dataOf, memberKey } from '../planner/records.ts';
+import { dataFolder, dataOf, memberKey, type NodeRecord } from '../planner/records.ts';
 import { type Situation, type Step, stepId } from '../planner/steps.ts';
+import type { Connections } from './connections.ts';
 import { type Condition, groupStatus, peerCondition } from './group-status.ts';
 import type { Survey } from './operation.ts';
 import { certificateWarnings, lagOf, quorumStatus, replicaCondition } from './set-status.ts';
 import { shardStatus } from './shard-status.ts';
 
+/** By node: what the ledger has of its place in a cloud or, if `isFresh`, what that cloud says now. */
+export async function cloudStatuses({ ledger, fleet, signal }: Connections, isFresh: boolean) {
+  const ask = async ([name, node]: [string, NodeRecord]) => {
+    const status = await (await fleet.provider(node)).cloudStatus?.(node, isFresh, signal);
+    return status ? [[name, status] as const] : [];
+  };
+  return new Map((await Promise.all([...ledger.nodes].map(ask))).flat());
+}
+
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
-export function statusOf({ situation, steps }: Survey): Status {
+export function statusOf({ situation, steps }: Survey, clouds = new Map<string, CloudStatus>()): Status {
   const { plan, records } = situation;
   const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
-  const nodes = [...new Set([...specs.keys(), ...records.nodes.keys()])].map((name) =>
-    nodeStatus(situation, name, specs.get(name)),
-  );
+  const nodes = [...new Set([...specs.keys(), ...records.nodes.keys()])].map((name) => ({
+    ...nodeStatus(situation, name, specs.get(name)),
+    ...(clouds.has(name) && { cloud: clouds.get(name) }),
+  }));
 
   const placed = new Map(plan.services.map(({ name, nodes }) => [name, new Set(nodes)]));
   for (const { service, node } of records.members.values())

@@ -53,6 +53,8 @@ export interface NodeSpec {
   access: Record<string, Json>;
   /** Nodes with the same place are one physical host. */
   place?: string;
+  /** Its provider makes the machine, and can end it even if it does not answer. */
+  isOwned?: boolean;
   /** How long a new machine has to answer. */
   patienceMs?: number;
 }

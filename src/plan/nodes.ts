@@ -72,7 +72,9 @@ function readPool(checker: Checker, pool: string, raw: unknown, folder: string, 
   if (!settings) return [];
   const roles = [...new Set([pool, ...(settings.roles ?? [])])];
   const fault = (inner: Path, message: string) => checker.fault([...path, ...inner], message);
-  const context = { pool, folder, fault, isGiven: (key: string) => dig(raw, [key]) !== undefined };
+  const warn = (inner: Path, message: string) =>
+    checker.problems.warn(checker.document.at([...path, ...inner]), message);
+  const context = { pool, folder, fault, warn, isGiven: (...keys: string[]) => dig(raw, keys) !== undefined };
   for (const { path: inner, ...node } of provider.nodes(settings, context)) {
     const other = placed.get(node.name);
     const at = [...path, ...inner];

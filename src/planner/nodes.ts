@@ -112,7 +112,9 @@ function launchStep({ name: node, record, ending }: Fate, spec: NodeSpec): Step 
 }
 
 function destroyStep({ name: node, seen, isLost }: Fate, record: NodeRecord, why: string, mayAbandon: boolean): Step {
-  const isAbandoned = (isLost && seen?.state !== 'gone') || (mayAbandon && record.state !== 'up');
+  const isGivenUp = (isLost && seen?.state !== 'gone') || (mayAbandon && record.state !== 'up');
+  // A cloud can end a machine that does not answer. Only one that it has failed to end is forgotten while it may run.
+  const isAbandoned = isGivenUp && (!record.spec.isOwned || record.state === 'destroying');
   return makeStep({
     id: stepId.destroy(node),
     action: isAbandoned ? 'abandon' : 'destroy',

@@ -1,4 +1,5 @@
 import type * as z from 'zod/mini';
+import type { CloudStatus } from '../../lib/fleet.js';
 import type { Host } from '../host/interface.ts';
 import type { NodeSpec } from '../plan/model.ts';
 import type { NodeRecord } from '../planner/records.ts';
@@ -11,6 +12,19 @@ export interface LaunchContext {
   remember(handle: NodeRecord['handle']): Promise<void>;
   /** The deployment's other nodes. */
   nodes: Iterable<NodeRecord>;
+  progress(message: string): void;
+  warn(message: string): void;
+}
+
+/** Something in a cloud that is tagged with the deployment's name. The rest is from its tags too. */
+export interface Asset {
+  kind: 'machine' | 'address';
+  id: string;
+  deploymentId: string;
+  node: string;
+  nodeId: string;
+  /** Resolves once it is gone. */
+  discard(): Promise<void>;
 }
 
 export interface Visit {
@@ -28,6 +42,14 @@ export interface Provider {
   visit?(spec: NodeSpec, signal: AbortSignal): Promise<Visit>;
   /** Resolves only once the machine is known to be gone. `connect` gives the run's connection to it. */
   destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void>;
+  /** Where other nodes find its SSH server. */
+  doorOf?(node: NodeRecord): string;
+  /** The next three are for a cloud. This one asks it nothing, unless `isFresh`. */
+  cloudStatus?(node: NodeRecord, isFresh: boolean, signal: AbortSignal): Promise<CloudStatus | undefined>;
+  /** All that the clouds of these nodes have under the deployment's name. It needs no record. */
+  inventory?(specs: NodeSpec[], signal: AbortSignal): Promise<Asset[]>;
+  /** Whether an asset that is tagged for a node is the one on record, or may yet be. */
+  holds?(node: NodeRecord, asset: Asset): boolean;
   close(): Promise<void>;
 }
 
@@ -42,9 +64,10 @@ export interface PoolContext {
   /** The plan's folder. */
   folder: string;
   /** Whether the pool has a key, even one that was left out of its settings as faulty. */
-  isGiven(key: string): boolean;
+  isGiven(...path: string[]): boolean;
   /** Reports a fault at a path within the pool. */
   fault(path: Path, message: string): void;
+  warn(path: Path, message: string): void;
 }
 
 /** A node, and the path within its pool that names it. */

@@ -20,6 +20,8 @@ export interface SshOptions {
   become: boolean;
   /** Absent at first contact. */
   pin?: string;
+  /** It has just been made, so what is known of its address is about an earlier machine. */
+  isNew?: boolean;
 }
 
 export interface SshConnection {
@@ -64,7 +66,8 @@ export class SshDialer {
       const settings = options.pin ? undefined : await this.settingsOf(options);
       if (options.pin) writeFileSync(files.key, options.pin);
       const mayAccept = options.pin === undefined;
-      const checks = settings ? firstContactOptions(settings, files.key, mayAccept) : pinnedOptions(files.key);
+      const known = settings && options.isNew ? { ...settings, knownHostsFiles: [], isStrict: false } : settings;
+      const checks = known ? firstContactOptions(known, files.key, mayAccept) : pinnedOptions(files.key);
       const transport = this.openShell(options, files, checks);
       try {
         // The first script also swallows whatever the login printed.

@@ -22,7 +22,7 @@ export const DRIVERS = Object.keys(STORES);
 export const driversOr = (one) => (process.env.LONG ? DRIVERS : [one]);
 
 /** What tests ask of the replica set `db` of a project. `poolFor` gives the pool of its nodes. */
-function withSet(shop, driver, poolFor, enter = []) {
+export function withSet(shop, driver, poolFor, enter = []) {
   const { options, files = {} } = STORES[driver];
   shop.write(files);
   const writers = [];

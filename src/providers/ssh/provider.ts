@@ -1,11 +1,13 @@
+import { endpoint } from '../../base/endpoint.ts';
 import type { Host } from '../../host/interface.ts';
 import { ShellHost } from '../../host/shell-host.ts';
-import type { Site } from '../../host/site.ts';
 import type { NodeSpec } from '../../plan/model.ts';
 import type { NodeRecord } from '../../planner/records.ts';
 import { SshDialer } from '../../transports/ssh.ts';
+import { parseTarget } from '../../transports/ssh-target.ts';
 import type { LaunchContext, Provider, ProviderContext, Visit } from '../interface.ts';
-import type { SshAccess, SshMachine } from './index.ts';
+import type { SshAccess } from './index.ts';
+import { openSite, type Whereabouts } from './site.ts';
 
 /** A machine is somebody's host. Launching takes a folder on it, and destroying gives that back. */
 export class SshProvider implements Provider {
@@ -48,25 +50,12 @@ export class SshProvider implements Provider {
     return this.dialer.close();
   }
 
-  private async open(
-    { id, spec, handle, root }: Pick<NodeRecord, 'id' | 'spec' | 'handle' | 'root'>,
-    signal: AbortSignal,
-  ) {
-    const { deployment } = this.context;
-    const { become, workDir } = spec.machine as SshMachine;
-    const access = spec.access as SshAccess;
-    const { transport, ...rest } = await this.dialer.open(
-      { ...access, become, pin: handle.pin as string | undefined },
-      signal,
-    );
-    const site: Site = {
-      transport,
-      deployment,
-      node: { id, name: spec.name },
-      root: root ?? `${workDir}/${deployment.name}/${spec.name}`,
-      isDisposable: false,
-      nodeBinary: access.nodeBinary,
-    };
-    return { site, ...rest };
+  doorOf({ address = '', spec }: NodeRecord): string {
+    return endpoint(address, Number(parseTarget((spec.access as SshAccess).target)?.port ?? 22));
+  }
+
+  private open(node: Whereabouts, signal: AbortSignal) {
+    const { target } = node.spec.access as SshAccess;
+    return openSite(this.dialer, this.context.deployment, node, { target }, signal);
   }
 }

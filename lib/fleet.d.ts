@@ -1,0 +1,70 @@
+// The public types of clouds, `audit` and `operate`.
+
+import type { Event } from './index.js';
+
+/** A machine as its cloud has it. */
+export interface CloudStatus {
+  id: string;
+  type: string;
+  zone: string | null;
+  publicAddress: string | null;
+  /** The cloud's own word, or `gone`. Null unless the status is fresh. */
+  state: string | null;
+}
+
+/** One way in which two records of the deployment disagree. */
+export interface Finding {
+  /** Where it was found. */
+  source: 'plan' | 'ledger' | 'provider' | 'agent' | 'store';
+  message: string;
+  node?: string;
+  service?: string;
+  /** Of a machine, an address or a seat. */
+  id?: string;
+  /** For what a cloud has: the id of the deployment that made it. */
+  deploymentId?: string;
+  /** It is this deployment's, and the ledger does not have it. */
+  orphan: boolean;
+  removed: boolean;
+}
+
+export interface Audit {
+  deployment: string;
+  /** Nothing is left that disagrees. */
+  clean: boolean;
+  findings: Finding[];
+}
+
+export interface AuditOptions {
+  removeOrphans?: boolean;
+  /** Where the ledger is lost: the id, in the machines' tags, of the deployment that it was of. */
+  deploymentId?: string;
+  /** Asked before orphans are removed. Without it, the call itself is the consent. */
+  confirm?: (orphans: Finding[]) => boolean | Promise<boolean>;
+  signal?: AbortSignal;
+}
+
+/** What `operate` saw or decided. The steps of a repair come as ordinary events between `acting` and its outcome. */
+export interface Notice {
+  time: string;
+  type: 'notice';
+  deployment: string;
+  kind: 'watching' | 'noticed' | 'acting' | 'repaired' | 'failed' | 'held' | 'healthy';
+  message: string;
+}
+
+export interface OperateOptions {
+  /** It runs until this aborts, or the deployment is destroyed. */
+  signal?: AbortSignal;
+  /** Durations, as in a plan: how long a fault must last, and the pause between looks. Default 1m and 10s. */
+  grace?: string;
+  interval?: string;
+  /** How many machines may be dead at once. Default: fewer than half. */
+  maxDead?: number;
+  /** Gives up a host that stays silent, though Muster cannot switch it off. */
+  abandonHosts?: boolean;
+  acceptDataLoss?: string[];
+  /** A URL to which each `acting`, `repaired`, `failed` and `held` notice is posted, as JSON. */
+  webhook?: string;
+  onEvent?: (event: Event | Notice) => void;
+}

@@ -1,0 +1,71 @@
+import type { Notice, OperateOptions } from '../../lib/fleet.js';
+import { formatDuration, systemClock, timestamp } from '../base/clock.ts';
+import { explain, MusterError, messageOf } from '../base/errors.ts';
+import type { Ledger } from '../engine/ledger.ts';
+import { Watchman } from '../engine/watchman.ts';
+import type { World } from '../engine/world.ts';
+import { duration } from '../plan/fields.ts';
+
+const WEBHOOK_MS = 10_000;
+const POSTED: Notice['kind'][] = ['acting', 'repaired', 'failed', 'held'];
+
+type Using = <T>(use: (ledger: Ledger, world: World) => Promise<T>) => Promise<T>;
+
+function millisecondsOf(flag: string, text: string): number {
+  const { data, error } = duration.safeParse(text);
+  if (error) throw new MusterError('invalid', `${flag} ${error.issues[0]?.message}`);
+  return data;
+}
+
+/** The URL is not quoted, as it may hold a token. */
+async function post(webhook: string, notice: Notice): Promise<void> {
+  const body = JSON.stringify({ ...notice, text: `${notice.deployment}: ${notice.message}` });
+  const request = { method: 'POST', headers: { 'content-type': 'application/json' }, body };
+  const reply = await fetch(webhook, { ...request, signal: AbortSignal.timeout(WEBHOOK_MS) });
+  await reply.body?.cancel();
+  if (!reply.ok) throw new Error(`it answered ${reply.status}`);
+}
+
+/** The ledger is opened anew for each round, so it follows later applies, and outlives an outage of its store. */
+export async function keepWatch(using: Using, options: OperateOptions): Promise<void> {
+  const { signal, onEvent, webhook = process.env.MUSTER_WEBHOOK || undefined } = options;
+  const [graceMs, intervalMs] = [
+    millisecondsOf('--grace', options.grace ?? '1m'),
+    millisecondsOf('--interval', options.interval ?? '10s'),
+  ];
+  if (webhook !== undefined && !(URL.canParse(webhook) && /^https?:\/\/[^/@]+(\/|$)/.test(webhook)))
+    throw new MusterError('invalid', 'the webhook must be a URL that starts with https:// or http://, and has no user');
+  const deployment = await using(async (ledger) => (await ledger.appliedPlan()).name);
+  const warn = (message: string) => onEvent?.({ time: timestamp(systemClock), type: 'warning', message });
+  const tell = async (kind: Notice['kind'], message: string) => {
+    const notice: Notice = { time: timestamp(systemClock), type: 'notice', deployment, kind, message };
+    onEvent?.(notice);
+    if (webhook && POSTED.includes(kind))
+      await post(webhook, notice).catch((error) =>
+        warn(`the webhook was not told: ${messageOf(error.cause ?? error)}`),
+      );
+  };
+  const watchman = new Watchman({ ...options, graceMs, tell });
+  const round = async (ledger: Ledger, world: World) => {
+    if (ledger.live) await watchman.round(world, ledger);
+    return ledger.live !== undefined;
+  };
+  await tell(
+    'watching',
+    `it looks every ${formatDuration(intervalMs)}, and mends what lasts ${formatDuration(graceMs)}`,
+  );
+  let fault: string | undefined;
+  while (!signal?.aborted) {
+    try {
+      if (!(await using(round))) return;
+      fault = undefined;
+    } catch (error) {
+      if (signal?.aborted) return;
+      if (!(error instanceof MusterError)) throw error;
+      watchman.forget();
+      if (error.code !== 'locked' && fault !== error.message) await tell('held', `it cannot look: ${explain(error)}`);
+      fault = error.message;
+    }
+    await systemClock.sleep(intervalMs, signal).catch(() => {});
+  }
+}

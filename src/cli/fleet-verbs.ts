@@ -1,0 +1,58 @@
+// The verbs that look after a whole fleet.
+
+import type { Audit, Event, Finding, Notice } from '../../lib/index.js';
+import { type Call, show, target } from './call.ts';
+import { showProgress } from './progress.ts';
+import { consent, counted, plain, print, printError, table } from './terminal.ts';
+
+const findingsText = (findings: Finding[]): string =>
+  table(
+    findings.map(({ source, message, orphan, removed }) => [
+      source,
+      removed ? 'removed' : orphan ? 'orphan' : '',
+      plain(message),
+    ]),
+  );
+
+function auditText({ deployment, findings }: Audit): string {
+  const left = findings.filter(({ removed }) => !removed);
+  const lost = left.find(({ message }) => message.includes('whose ledger is not here'))?.deploymentId;
+  const lines = [
+    `${deployment}: ${left.length === 0 ? 'all records agree' : counted(left.length, 'disagreement')}.`,
+    left.some(({ orphan }) => orphan) && '"muster audit --remove-orphans" removes the orphans.',
+    lost &&
+      `If that ledger is lost for good, and all of its machines are to go: muster audit --remove-orphans --deployment-id ${lost}`,
+  ];
+  return [findingsText(findings), lines.filter(Boolean).join('\n')].filter(Boolean).join('\n\n');
+}
+
+export const fleetVerbs = {
+  async audit({ flags, signal }: Call) {
+    const confirm = (orphans: Finding[]) => {
+      printError(findingsText(orphans));
+      return consent(`Remove ${counted(orphans.length, 'orphan')}?`, 'removing orphans needs', signal);
+    };
+    const { removeOrphans, deploymentId } = flags;
+    const audit = await target(flags).audit({
+      removeOrphans,
+      deploymentId,
+      signal,
+      confirm: flags.yes ? undefined : confirm,
+    });
+    show(flags, audit, auditText);
+    if (!audit.clean) process.exitCode = 1;
+  },
+
+  async operate({ flags, signal }: Call) {
+    const { grace, interval, maxDead, abandonHosts, acceptDataLoss, webhook } = flags;
+    const progress = await showProgress(flags);
+    const onEvent = (event: Event | Notice) => {
+      if (event.type !== 'notice') return progress.onEvent(event);
+      print(
+        flags.json ? JSON.stringify(event) : plain(`${event.time} ${event.deployment} ${event.kind}: ${event.message}`),
+      );
+    };
+    const options = { grace, interval, maxDead, abandonHosts, acceptDataLoss, webhook, signal, onEvent };
+    await target(flags).operate(options).finally(progress.close);
+  },
+};

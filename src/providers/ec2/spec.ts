@@ -1,0 +1,61 @@
+// What the ledger keeps of an EC2 node. These shapes are a stored format: see LEDGER_FORMAT.
+
+import type { NodeSpec } from '../../plan/model.ts';
+import type { NodeRecord } from '../../planner/records.ts';
+import type { Login, SshMachine } from '../ssh/login.ts';
+
+export type Volume = { device: string; size: number; type?: string; iops?: number; encrypted?: boolean };
+
+/** A change of any of this outdates a machine. */
+export type Machine = SshMachine & {
+  region: string;
+  endpoint?: string;
+  image: string;
+  type: string;
+  key?: string;
+  securityGroups: string[];
+  instanceProfile?: string;
+  volumes: Volume[];
+  userData?: string;
+  hasPublicAddress: boolean;
+};
+
+export type Access = Login & {
+  pool: string;
+  user?: string;
+  port?: number;
+  via?: 'private' | 'public';
+  account?: string;
+  profile?: string;
+  visibilityMs: number;
+  subnets: string[];
+  tags: Record<string, string>;
+};
+
+/** Each `asked` is an intent: when the cloud was last asked for that, unless it is known to have refused. */
+export type Handle = {
+  account?: string;
+  subnet?: string;
+  instanceAskedMs?: number;
+  instance?: string;
+  addressAskedMs?: number;
+  allocation?: string;
+  zone?: string;
+  privateAddress?: string;
+  publicAddress?: string;
+  /** The keys of the user's tags that were put on it. */
+  tagged?: string[];
+  pin?: string;
+};
+
+export const machineOf = (spec: NodeSpec) => spec.machine as Machine;
+export const accessOf = (spec: NodeSpec) => spec.access as Access;
+export const handleOf = (node: Pick<NodeRecord, 'handle'>) => node.handle as Handle;
+
+/** Whatever Muster makes has these from its first moment, and is found by them if the ledger is lost. */
+export const TAGS = {
+  deployment: 'muster:deployment',
+  deploymentId: 'muster:deployment-id',
+  node: 'muster:node',
+  nodeId: 'muster:node-id',
+} as const;
