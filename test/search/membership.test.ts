@@ -7,14 +7,13 @@ import { Model } from './model.ts';
 const QUICK = [
   { size: 2, failures: 2 },
   { size: 3, failures: 1, isOneAtATime: true },
-  { size: 4, failures: 0, arrivals: 'abcd' },
-  { size: 3, failures: 1, edits: 3 },
   { size: 3, failures: 0, edits: 3, isGentle: true },
   { size: 4, failures: 0, edits: 2 },
 ];
 
 const DEEP = [
   { size: 3, failures: 3 },
+  { size: 3, failures: 1, edits: 3 },
   { size: 4, failures: 0 },
   { size: 4, failures: 1, arrivals: 'abcd' },
   { size: 3, failures: 1, edits: 5, isOneAtATime: true },

@@ -14,7 +14,7 @@ const SCENARIOS = {
 };
 
 async function crashEverywhere({ from, verb, node, to, later = to }, plant) {
-  for (let crashAt = 0; ; crashAt++) {
+  for (let crashAt = 0; ; crashAt += process.env.CRASHES === 'all' || plant ? 1 : 3) {
     const simulation = await founded(crashAt, from, plant);
     const breaches = enforce(simulation.cloud, [watchersLetGoFirst]);
     const hasCrashed = (await simulation.run(verb, node ?? ring(to), { crashAt })) === CRASHED;

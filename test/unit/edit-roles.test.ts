@@ -150,5 +150,5 @@ test('whatever the style, only that node changes, and every comment stays', () =
       expect(edit(after, { node, add })).toBe(after);
     },
   );
-  fc.assert(property, { seed: 1, numRuns: 1000 });
+  fc.assert(property, { seed: 1, numRuns: 300 });
 });

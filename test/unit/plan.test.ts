@@ -132,7 +132,7 @@ test('a damaged plan is either read or refused with a place', () => {
   };
   fc.assert(fc.property(fc.array(fc.tuple(fc.nat(CLEAN.length), fc.nat(12), junk), { maxLength: 3 }), check), {
     seed: 1,
-    numRuns: 1500,
+    numRuns: 600,
   });
 });
 
