@@ -6,6 +6,7 @@ const ENTRY_POINTS = {
   verbs: 'src/cli/run.ts',
   api: 'src/api/index.ts',
   agent: 'src/agent/main.ts',
+  courier: 'src/courier/main.ts',
 };
 const KEPT_MS = 30 * 86_400_000;
 
@@ -25,7 +26,7 @@ function build(root, folder) {
   } catch (error) {
     throw new Error(`cannot write to ${cache} (${error.code}). Set XDG_CACHE_HOME to a folder of your own.`);
   }
-  const installation = { version: require('../package.json').version, root, agentFile: join(folder, 'agent.cjs') };
+  const installation = { version: require('../package.json').version, root, bundles: folder };
   esbuild.buildSync({
     absWorkingDir: root,
     entryPoints: ENTRY_POINTS,
@@ -39,9 +40,10 @@ function build(root, folder) {
     define: { MUSTER_INSTALLATION: JSON.stringify(installation) },
     logLevel: 'silent',
   });
-  // Another process may be doing the same, with the same result. The agent goes first, as the others use it.
+  // Another process may be doing the same, with the same result. What is installed on machines goes first, as the others use it.
   mkdirSync(folder, { recursive: true });
-  for (const name of readdirSync(draft).sort()) renameSync(join(draft, name), join(folder, name));
+  for (const name of new Set(['agent.cjs', 'courier.cjs', ...readdirSync(draft)]))
+    renameSync(join(draft, name), join(folder, name));
   rmSync(draft, { recursive: true });
   forgetOldBundles(cache);
 }

@@ -1,6 +1,6 @@
-// The public types of clouds, `audit` and `operate`.
+// The public types of clouds, agents, `audit` and `operate`.
 
-import type { Event } from './index.js';
+import type { Event, RunOptions } from './index.js';
 
 /** A machine as its cloud has it. */
 export interface CloudStatus {
@@ -12,16 +12,65 @@ export interface CloudStatus {
   state: string | null;
 }
 
+export type AgentVerb = 'create' | 'configure' | 'start' | 'stop' | 'restart' | 'upgrade' | 'delete';
+
+export type AgentPhase =
+  | 'none'
+  | 'creating'
+  | 'created'
+  | 'configuring'
+  | 'configured'
+  | 'starting'
+  | 'started'
+  | 'stopping'
+  | 'stopped'
+  | 'restarting'
+  | 'restarted'
+  | 'upgrading'
+  | 'upgraded'
+  | 'deleting'
+  | 'deleted'
+  | 'nonresponsive'
+  | 'failed';
+
+export interface AgentStatus {
+  node: string;
+  state: AgentPhase;
+  /** Null for a state that was observed, and not recorded. */
+  since: string | null;
+  install: 'remote' | 'init_script' | 'provided' | 'proxied' | 'none';
+  transport: 'local' | 'ssh' | 'amqp';
+  /** These two are null unless it answers. The version is a digest of its bundle. */
+  pid: number | null;
+  version: string | null;
+  outdated: boolean;
+  /** The node whose agent does the work. */
+  proxy?: string;
+  /** Why it is `failed` or `nonresponsive`. */
+  detail?: string;
+}
+
+/** Its own fields are for an upgrade. */
+export interface AgentOptions extends Pick<RunOptions, 'onEvent' | 'confirm' | 'signal'> {
+  /** A file, to install in place of this Muster's agent. */
+  bundle?: string;
+  /** How many go at once, after the first. Default: a quarter. */
+  batch?: number;
+  /** Keeps the old agent's bundle, to which `rollback` returns. */
+  keepOld?: boolean;
+  rollback?: boolean;
+}
+
 /** One way in which two records of the deployment disagree. */
 export interface Finding {
   /** Where it was found. */
-  source: 'plan' | 'ledger' | 'provider' | 'agent' | 'store';
+  source: 'plan' | 'ledger' | 'provider' | 'agent' | 'broker' | 'store';
   message: string;
   node?: string;
   service?: string;
-  /** Of a machine, an address or a seat. */
+  /** Of a machine, an address, a seat or an object in the broker. */
   id?: string;
-  /** For what a cloud has: the id of the deployment that made it. */
+  /** For what a cloud or the broker has: the id of the deployment that made it. */
   deploymentId?: string;
   /** It is this deployment's, and the ledger does not have it. */
   orphan: boolean;

@@ -1,6 +1,15 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
-import type { Audit, AuditOptions, CloudStatus, OperateOptions } from './fleet.js';
+import type {
+  AgentOptions,
+  AgentPhase,
+  AgentStatus,
+  AgentVerb,
+  Audit,
+  AuditOptions,
+  CloudStatus,
+  OperateOptions,
+} from './fleet.js';
 import type { GroupState, GroupView, Holdup, MarkFailedOptions, MemberState } from './groups.js';
 import type {
   CertificateOptions,
@@ -67,6 +76,8 @@ export type Event = { time: string } & (
   | { type: 'output'; id: string; service: string; node: string; program: string; line: string }
   | { type: 'step_done'; step: PlannedStep; durationMs: number }
   | { type: 'step_failed'; step: PlannedStep; durationMs: number; error: string }
+  /** The step waits until this has been run on the node's machine. `file` holds it too. */
+  | { type: 'script'; id: string; node: string; script: string; file: string; expires: string }
   | { type: 'warning'; message: string }
   | { type: 'done'; result: RunResult }
 );
@@ -144,7 +155,7 @@ export interface NodeStatus {
   roles: string[];
   state: 'up' | 'missing' | 'launching' | 'destroying' | 'unreachable' | 'gone';
   outdated: boolean;
-  agent: { state: 'none' | 'started' | 'stopped' | 'nonresponsive'; pid: number | null };
+  agent: { state: AgentPhase; pid: number | null };
   /** For a machine in a cloud. */
   cloud?: CloudStatus;
   detail?: string;
@@ -282,7 +293,10 @@ export interface Deployment {
   markFailed(service: string, member: string, options?: MarkFailedOptions): Promise<GroupView>;
   /** `fresh` asks clouds too. */
   status(options?: { fresh?: boolean; signal?: AbortSignal }): Promise<Status>;
-  /** Compares the plan file, the ledger, clouds, agents and stores. */
+  agents(options?: { signal?: AbortSignal }): Promise<AgentStatus[]>;
+  /** With no nodes, an upgrade is of every agent that is to be running. */
+  agent(verb: AgentVerb, nodes: string[], options?: AgentOptions): Promise<RunResult>;
+  /** Compares the plan file, the ledger, clouds, the broker, agents and stores. */
   audit(options?: AuditOptions): Promise<Audit>;
   /** Repairs whatever stays broken. */
   operate(options?: OperateOptions): Promise<void>;

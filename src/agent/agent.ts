@@ -1,8 +1,9 @@
-import { dirname } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { messageOf } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
 import type { Order } from '../drivers/interface.ts';
+import { CREDENTIALS } from '../host/interface.ts';
 import { rotate } from './logs.ts';
 import type { AgentPeer } from './peer.ts';
 import { type Assignment, type Attachment, HOOK_OUTPUT, HOOKS_LOG, type Request, type Results } from './protocol.ts';
@@ -65,10 +66,7 @@ export class Agent {
       case 'detach':
         return this.inTurn(`${request.service} peer`, () => this.changePart(request.service, undefined));
       case 'entrust':
-        for (const [path, base64] of request.files) writeWhole(path, Buffer.from(base64, 'base64'));
-        this.parts.get(request.service)?.peer?.door.reconnect();
-        await this.members.get(request.service)?.takeUpCredentials();
-        return null;
+        return this.entrust(request.service, request.files);
       case 'order':
         return this.inTurn(request.service, () => this.order(request.service, request.order));
       case 'probe':
@@ -112,6 +110,16 @@ export class Agent {
     const driver = await supervisor?.driver();
     if (!driver) return 'its server is not running';
     return within(driver.probe(AbortSignal.timeout(timeoutMs)), timeoutMs, 'its server').then(() => null, messageOf);
+  }
+
+  private async entrust(service: string, given: [path: string, base64: string][]): Promise<null> {
+    const files = given.map(([path, base64]) => [path, Buffer.from(base64, 'base64')] as const);
+    for (const [path, content] of files)
+      if (basename(path) === CREDENTIALS.store) await (await import('./cluster-store.ts')).tryAccess(path, content);
+    for (const [path, content] of files) writeWhole(path, content);
+    this.parts.get(service)?.peer?.door.reconnect();
+    await this.members.get(service)?.takeUpCredentials();
+    return null;
   }
 
   private async order(service: string, order: Order): Promise<null> {

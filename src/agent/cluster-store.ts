@@ -1,8 +1,19 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { CREDENTIALS } from '../host/interface.ts';
 import type { ClusterStore } from '../plan/model.ts';
 import { connectStore, openEtcd } from '../store/index.ts';
-import { CLUSTER_STORE, type Store } from '../store/interface.ts';
+import { CLUSTER_STORE, type EtcdAccess, type Store } from '../store/interface.ts';
+
+/**
+ * Throws unless new access to an etcd of the user's works from this machine, so that the old stays. One that Muster
+ * runs is not tried: it may be down for want of these very credentials.
+ */
+export async function tryAccess(file: string, content: Buffer): Promise<void> {
+  const access: EtcdAccess = JSON.parse(content.toString());
+  if (access.tls?.serverName || !existsSync(file) || readFileSync(file).equals(content)) return;
+  const store = await openEtcd({ title: 'the new cluster store', access: () => access });
+  await store.get('muster/').finally(() => store.close());
+}
 
 /** A member's way to the cluster store: a SQLite file, or an etcd with the credentials in its private folder. */
 export class StoreDoor {

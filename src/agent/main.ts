@@ -1,16 +1,24 @@
 // The agent's entry point. It runs in its own folder, under a lock that its start script took.
 
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { systemClock } from '../base/clock.ts';
 import { digestBytes } from '../base/digest.ts';
 import { splitEndpoint } from '../base/endpoint.ts';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
+import { retry } from '../base/retry.ts';
 import { Agent, log } from './agent.ts';
-import { type Envelope, FAILURE, type Reply, SOCKET } from './protocol.ts';
+import { type Envelope, FAILURE, type Reply, type Results, SOCKET } from './protocol.ts';
+import { loadState } from './state.ts';
 
 const ROTATION_CHECK_MS = 1000;
+const START_MS = 15_000;
+/** An agent that has lasted this long has taken its members up. */
+const SETTLE_MS = 500;
+
+const ownVersion = () => digestBytes(readFileSync(process.argv[1] ?? ''));
 
 function answer(agent: Agent, socket: Socket): void {
   const lines = createInterface({ input: socket }).on('error', () => socket.destroy());
@@ -33,7 +41,7 @@ function answer(agent: Agent, socket: Socket): void {
 async function serve(): Promise<never> {
   // Its log may be on a full disk, which is no reason to stop supervising.
   process.stdout.on('error', () => {});
-  const agent = new Agent(digestBytes(readFileSync(process.argv[1] ?? '')));
+  const agent = new Agent(ownVersion());
   await agent.resume();
   rmSync(SOCKET, { force: true });
   createServer((socket) => answer(agent, socket)).listen(SOCKET);
@@ -51,7 +59,44 @@ function relay(endpoint: string | undefined): void {
   process.stdin.pipe(socket).pipe(process.stdout);
 }
 
+/** Beside the agent that serves: shows that this one could take over. It changes nothing. */
+async function rehearse(): Promise<string> {
+  const [{ drivers }] = await Promise.all([import('../drivers/index.ts'), import('./replica.ts'), import('./peer.ts')]);
+  for (const [service, { assignment }] of loadState().members) {
+    const name = assignment.driver?.name;
+    if (name && !drivers.some((each) => each.name === name))
+      throw new Error(`it has no driver "${name}" for ${service}`);
+  }
+  return `alive ${ownVersion()}`;
+}
+
+/** The version of the agent that serves, once that has answered and lasted. */
+async function ping(): Promise<string> {
+  const ask = async () => {
+    const socket = connect(SOCKET);
+    socket.write(`${JSON.stringify({ id: 1, request: { type: 'status' } } satisfies Envelope)}\n`);
+    const [line] = await once(createInterface({ input: socket }), 'line').finally(() => socket.destroy());
+    return JSON.parse(line).result as Results['status'];
+  };
+  const options = { clock: systemClock, timeoutMs: START_MS, longestPauseMs: 100, when: () => !existsSync(FAILURE) };
+  const { pid, version } = await retry(ask, options);
+  await systemClock.sleep(SETTLE_MS);
+  if ((await ask()).pid !== pid) throw new Error('it did not last');
+  return version;
+}
+
+async function report(outcome: Promise<string>): Promise<never> {
+  const [code, text] = await outcome.then(
+    (said) => [0, said] as const,
+    (error) => [1, messageOf(error)] as const,
+  );
+  console.log(text);
+  process.exit(code);
+}
+
 if (process.argv[2] === 'relay') relay(process.argv[3]);
+else if (process.argv[2] === 'rehearse') void report(rehearse());
+else if (process.argv[2] === 'ping') void report(ping());
 else if (process.argv[2] === 'plugin') {
   void import('./plugin-process.ts').then(({ runPlugin }) => runPlugin(process.argv[3], process.argv[4]));
 } else {

@@ -6,6 +6,7 @@ import type { PeerState, ProcessState } from '../planner/observed.ts';
 import type { ReplicaState } from '../replication/replicator.ts';
 
 export const SOCKET = 'agent.sock';
+export const STATE = 'state.json';
 /** An agent that cannot start says why in this file. */
 export const FAILURE = 'failure';
 

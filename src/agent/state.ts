@@ -1,11 +1,9 @@
 import { existsSync, readFileSync } from 'node:fs';
 import type { ProcessIdentity } from '../base/processes.ts';
 import { writeWhole } from '../base/write-whole.ts';
-import type { Assignment, Attachment } from './protocol.ts';
+import { type Assignment, type Attachment, STATE } from './protocol.ts';
 
 const AGENT_FORMAT = 1;
-
-const FILE = 'state.json';
 
 /** What an agent must know of a member after its own restart, or the machine's. */
 export interface Stored {
@@ -26,12 +24,12 @@ interface State {
 }
 
 export function loadState(): State {
-  if (!existsSync(FILE)) return { members: [], peers: [] };
-  const { format, members, peers = [] } = JSON.parse(readFileSync(FILE, 'utf8'));
+  if (!existsSync(STATE)) return { members: [], peers: [] };
+  const { format, members, peers = [] } = JSON.parse(readFileSync(STATE, 'utf8'));
   if (format <= AGENT_FORMAT) return { members, peers };
-  throw new Error(`${FILE} has format ${format}, and this agent reads up to ${AGENT_FORMAT}: use a newer Muster`);
+  throw new Error(`${STATE} has format ${format}, and this agent reads up to ${AGENT_FORMAT}: use a newer Muster`);
 }
 
 export function saveState(state: State): void {
-  writeWhole(FILE, JSON.stringify({ format: AGENT_FORMAT, ...state }));
+  writeWhole(STATE, JSON.stringify({ format: AGENT_FORMAT, ...state }));
 }

@@ -1,4 +1,5 @@
 import type { Deployment, DeploymentOptions, RunOptions, RunResult } from '../../lib/index.js';
+import { agentsOf, toTend } from '../engine/agent-verbs.ts';
 import { audit } from '../engine/audit.ts';
 import { type Connecting, connected } from '../engine/connections.ts';
 import { historyOf } from '../engine/failovers.ts';
@@ -7,12 +8,14 @@ import { revokeGuest } from '../engine/guests.ts';
 import { resolveOnce, toDestroy, toRepair, toReplace, toRestart } from '../engine/intents.ts';
 import { pauseFailover, switchover } from '../engine/leader-verbs.ts';
 import type { Ledger } from '../engine/ledger.ts';
+import { Lock } from '../engine/lock.ts';
 import { readLogs } from '../engine/logs.ts';
 import { type Intent, look, operate } from '../engine/operation.ts';
 import { compact, readSnapshot, toRecover } from '../engine/set-verbs.ts';
 import { cloudStatuses, statusOf } from '../engine/status.ts';
 import type { World } from '../engine/world.ts';
 import { CONSENSUS, CONTROLLER } from '../plan/model.ts';
+import { MEGABYTE, readBytes } from '../plan/read.ts';
 import { outputsOf } from '../planner/outputs.ts';
 import { apply, plan } from './apply.ts';
 import { fileToAudit } from './audit.ts';
@@ -26,6 +29,8 @@ import { openSnapshot, writeSnapshot } from './snapshot-file.ts';
 import { checkFound, type Found, Target } from './target.ts';
 import { clearMovedCopies, exportState, importState } from './transfer.ts';
 import { realWorld } from './world.ts';
+
+const LARGEST_BUNDLE_BYTES = 32 * MEGABYTE;
 
 type Use<T> = (ledger: Ledger, world: World, found: Found) => Promise<T>;
 
@@ -51,9 +56,9 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     );
 
   /** An edit that names a new machine takes effect by `replace`, so it reads a plan file that has changed. */
-  const editedNode = (ledger: Ledger, { header }: Found, node: string) => {
+  const editedPlan = (ledger: Ledger, { header }: Found) => {
     const isEdited = header?.text !== ledger.live?.origin.text || Object.keys(new Target(given).overrides).length > 0;
-    return header && isEdited ? loadAsApplied(ledger).plan.nodes.find(({ name }) => name === node) : undefined;
+    return header && isEdited ? loadAsApplied(ledger).plan : undefined;
   };
 
   return {
@@ -70,7 +75,13 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     restart: (service, options = {}) =>
       change('restart', options, (ledger) => toRestart(ledger, service, options.node)),
     replace: (node, options = {}) =>
-      change('replace', options, (ledger, found) => toReplace(ledger, node, editedNode(ledger, found, node))),
+      change('replace', options, (ledger, found) =>
+        toReplace(
+          ledger,
+          node,
+          editedPlan(ledger, found)?.nodes.find(({ name }) => name === node),
+        ),
+      ),
     destroy: (options = {}) => changing((ledger, world, found) => destroy(ledger, world, found, options)),
     resolve: (service, outcome) => changing((ledger, world) => resolveOnce(world, ledger, service, outcome)),
     async recover(options = {}) {
@@ -95,12 +106,28 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     status: (options = {}) =>
       using(async (ledger, world) => {
         const intent = { plan: await ledger.appliedPlan(), isProbing: true };
+        const isRunAlive = await Lock.isHeld(ledger, world);
         const connecting: Connecting = { plan: intent.plan, signals: [options.signal] };
         const clouds = await connected(world, ledger, connecting, (each) =>
           cloudStatuses(each, options.fresh ?? false),
         );
-        return statusOf(await look(world, ledger, intent, options.signal), clouds);
+        return statusOf(await look(world, ledger, intent, options.signal), clouds, isRunAlive);
       }),
+    agents: ({ signal } = {}) =>
+      using(async (ledger, world) => {
+        const isRunAlive = await Lock.isHeld(ledger, world);
+        const { situation } = await look(world, ledger, { plan: await ledger.appliedPlan() }, signal);
+        return agentsOf(situation, isRunAlive);
+      }),
+    async agent(verb, nodes, options = {}) {
+      const bundle =
+        options.bundle === undefined ? undefined : readBytes(options.bundle, options.bundle, LARGEST_BUNDLE_BYTES);
+      return change(`agent ${verb}`, options, (ledger, found) => {
+        // A new certificate is in a file of its own, so the plan is read even if its text is the same.
+        const edited = verb === 'upgrade' && found.header ? loadAsApplied(ledger).plan : undefined;
+        return toTend(ledger, verb, nodes, { ...options, bundle, edited });
+      });
+    },
     audit: (options = {}) =>
       (options.removeOrphans ? changing : using)(async (ledger, world, found) =>
         audit(world, ledger, { ...options, file: await fileToAudit(given, ledger, found) }),

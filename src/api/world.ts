@@ -26,11 +26,12 @@ export function realWorld(folder: string): World {
     newId: () => randomBytes(8).toString('hex'),
     actor: { ...(identify(process.pid) as ProcessIdentity), user: userName(), host: hostname() },
     hasDied: (actor) => actor.scope === processScope() && !isAlive(actor),
-    async provider(name, deployment) {
+    async provider(name, context) {
       const definition = providers.find((each) => each.name === name);
       if (!definition) throw new MusterError('failed', `this Muster has no provider "${name}"`);
-      return definition.create({ deployment, folder });
+      return definition.create({ ...context, folder });
     },
+    couriers: async (context) => new (await import('../courier/couriers.ts')).RabbitCouriers({ ...context, folder }),
     async administer(name, context) {
       const administer = drivers.find((each) => each.name === name)?.administer;
       if (!administer) throw new MusterError('failed', `this Muster has no driver "${name}"`);

@@ -53,6 +53,9 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   maxDead?: number;
   abandonHosts?: boolean;
   webhook?: string;
+  bundle?: string;
+  keepOld?: boolean;
+  rollback?: boolean;
 }
 
 export interface Call {

@@ -1,9 +1,10 @@
 // The verbs that look after a whole fleet.
 
-import type { Audit, Event, Finding, Notice } from '../../lib/index.js';
-import { type Call, show, target } from './call.ts';
+import type { AgentStatus, AgentVerb, Audit, Event, Finding, Notice } from '../../lib/index.js';
+import { type Call, change, show, target } from './call.ts';
 import { showProgress } from './progress.ts';
 import { consent, counted, plain, print, printError, table } from './terminal.ts';
+import { stateText, titled } from './views.ts';
 
 const findingsText = (findings: Finding[]): string =>
   table(
@@ -26,7 +27,30 @@ function auditText({ deployment, findings }: Audit): string {
   return [findingsText(findings), lines.filter(Boolean).join('\n')].filter(Boolean).join('\n\n');
 }
 
+function agentsText(agents: AgentStatus[]): string {
+  const rows = agents.map(({ node, state, install, transport, pid, version, outdated, proxy, detail }) => {
+    const note = detail ?? (proxy ? `that of ${proxy}` : outdated ? 'outdated' : '');
+    return [node, stateText(state), install, transport, String(pid ?? ''), version?.slice(0, 8) ?? '', plain(note)];
+  });
+  return titled(['NODE', 'STATE', 'INSTALL', 'TRANSPORT', 'PID', 'VERSION'], rows);
+}
+
+const tending = (verb: AgentVerb) => (call: Call) => {
+  const { bundle, keepOld, rollback, batch } = call.flags;
+  const own = { bundle, keepOld, rollback, batch: batch === undefined ? undefined : Number(batch) };
+  return change(call, (target, options) => target.agent(verb, call.operands, { ...options, ...own }));
+};
+
 export const fleetVerbs = {
+  'agent list': async ({ flags, signal }: Call) => show(flags, await target(flags).agents({ signal }), agentsText),
+  'agent create': tending('create'),
+  'agent configure': tending('configure'),
+  'agent start': tending('start'),
+  'agent stop': tending('stop'),
+  'agent restart': tending('restart'),
+  'agent upgrade': tending('upgrade'),
+  'agent delete': tending('delete'),
+
   async audit({ flags, signal }: Call) {
     const confirm = (orphans: Finding[]) => {
       printError(findingsText(orphans));

@@ -1,6 +1,7 @@
 // The verbs and their flags. What they do is loaded only when one runs, so that --help is quick.
 
 import { Argument, Command, InvalidArgumentError, Option } from 'commander';
+import type { AgentVerb } from '../../lib/fleet.js';
 import { installation } from '../base/installation.ts';
 import type { Verb } from './verbs.ts';
 
@@ -85,7 +86,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('-n, --lines <count>', 'how many lines for each member (default: 200)', wholeNumber)
     .option('--follow', 'go on until interrupted');
   verb('Look:', 'history', 'show every machine and step');
-  verb('Look:', 'audit', 'compare the plan, the ledger, clouds, agents and stores')
+  verb('Look:', 'audit', 'compare the plan, the ledger, clouds, the broker, agents and stores')
     .option('--remove-orphans', "remove what is this deployment's, and not in its ledger")
     .option('--deployment-id <id>', "where the ledger is lost: the id in its machines' tags");
   verb('Look:', 'list', 'list deployments').option('--all', 'also destroyed ones');
@@ -102,6 +103,21 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('--abandon-hosts', 'give up a silent host, though Muster cannot switch it off')
     .option('--accept-data-loss <service>', 'let a datastore lose members, and their data', collectNames)
     .option('--webhook <url>', 'post each action and refusal there (also MUSTER_WEBHOOK)');
+  const agent = program.command('agent').helpGroup('Operate:').description('look after agents. Members go on running');
+  const agentVerb = (name: AgentVerb, description: string, nodes = '<nodes...>') =>
+    running(agent.command(name), `agent ${name}`, description).argument(nodes);
+  running(agent.command('list'), 'agent list', 'show the state of each');
+  agentVerb('create', 'put its files on the machine');
+  agentVerb('configure', 'set up how it is started');
+  agentVerb('start', 'start it, and wait for its answer');
+  agentVerb('stop', 'stop it');
+  agentVerb('restart', 'stop it and start it');
+  agentVerb('upgrade', "hand over to this Muster's agent, and the plan's broker and cluster store", '[nodes...]')
+    .option('--batch <count>', 'how many go at once, after the first (default: a quarter)', wholeNumber)
+    .option('--bundle <path>', 'install this one instead')
+    .option('--keep-old', 'keep the old one, for --rollback')
+    .option('--rollback', 'return to the one that was kept');
+  agentVerb('delete', 'take it off the machine, and out of the broker');
   verb('Operate:', 'restart', "restart a service's members, one at a time")
     .argument('<service>')
     .option('--node <node>', 'only this member');

@@ -23,6 +23,8 @@ function lastingLines(event: Event, isVerbose: boolean): string | undefined {
       return isVerbose
         ? `${paint('dim', `${event.service}/${event.node} ${event.program} |`)} ${plain(event.line)}`
         : undefined;
+    case 'script':
+      return `\nRun this on ${event.node} by ${event.expires}. It is also in ${event.file}\n\n${event.script}`;
     case 'done': {
       const { deployment, steps, durationMs } = event.result;
       if (steps === 0) return `${deployment}: no changes.`;

@@ -14,9 +14,13 @@ import { formatDuration } from '../base/clock.ts';
 import { holdupText } from '../base/holdup.ts';
 import { counted, paint, plain, table } from './terminal.ts';
 
-const titled = (titles: string[], rows: string[][]) => table([titles.map((title) => paint('dim', title)), ...rows]);
+export const titled = (titles: string[], rows: string[][]) =>
+  table([titles.map((title) => paint('dim', title)), ...rows]);
 
 const moment = (time: string | null) => time?.replace(/\.\d+Z$/, 'Z') ?? '';
+
+export const stateText = (word: string): string =>
+  paint(['up', 'ready', 'started', 'none'].includes(word) ? 'green' : 'red', word);
 
 export const warningText = (warning: string): string => `${paint('yellow', 'warning:')} ${plain(warning)}`;
 
@@ -80,12 +84,11 @@ function shardingText(name: string, { unit, sets, detail }: ShardingStatus): str
 }
 
 export function statusText({ deployment, healthy, nodes, services }: Status): string {
-  const state = (word: string) => paint(['up', 'ready', 'started', 'none'].includes(word) ? 'green' : 'red', word);
   const nodeRows = nodes.map((node) => [
     node.name,
     node.address ?? '',
-    state(node.state),
-    state(node.agent.state),
+    stateText(node.state),
+    stateText(node.agent.state),
     node.roles.join(','),
     plain(node.detail ?? (node.outdated ? 'outdated' : '')),
   ]);
@@ -105,7 +108,7 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
       return [
         name,
         member.node,
-        state(member.state),
+        stateText(member.state),
         ...process,
         plain(
           member.detail ??

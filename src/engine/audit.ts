@@ -3,7 +3,7 @@
 import type { Audit, AuditOptions, Finding } from '../../lib/fleet.js';
 import { timestamp } from '../base/clock.ts';
 import { MusterError, notConfirmed } from '../base/errors.ts';
-import type { NodeSpec, Plan } from '../plan/model.ts';
+import { brokerOf, type NodeSpec, type Plan } from '../plan/model.ts';
 import { type Discrepancy, discrepanciesIn } from '../planner/audit.ts';
 import { PLAIN_GOAL } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
@@ -48,12 +48,14 @@ async function examine(
   return connected(world, ledger, { plan, signals: [options.signal, held?.signal] }, async (connections) => {
     await connections.observer.observeAll(plan, () => false);
     const specs = [...(file?.plan.nodes ?? []), ...plan.nodes, ...[...ledger.nodes.values()].map(({ spec }) => spec)];
+    const id = options.deploymentId ?? ledger.record?.id;
     const all: Found[] = [
       ...(file?.drift ?? []).map((message): Found => ({ source: 'plan', message })),
       ...discrepanciesIn(situationOf({ ...connections, plan, goal: PLAIN_GOAL })).map((each) =>
         withRemedy(connections, each),
       ),
-      ...(await inClouds(connections, specs, options.deploymentId ?? ledger.record?.id)),
+      ...(await inClouds(connections, specs, id)),
+      ...(await inBrokers(connections, specs, id)),
     ];
     const findings = all.map(
       ({ remove, ...found }): Finding => ({ ...found, orphan: remove !== undefined, removed: false }),
@@ -96,37 +98,16 @@ function withRemedy({ ledger, fleet, signal }: Connections, { stray, ...found }:
   return stray ? { ...found, remove } : found;
 }
 
-/** A name is not an identity: only what carries `id` is this deployment's. */
-async function inClouds(
-  { ledger, fleet, signal }: Connections,
-  specs: NodeSpec[],
-  id: string | undefined,
-): Promise<Found[]> {
-  let assets: Asset[];
-  try {
-    assets = await fleet.inventory(specs);
-  } catch (error) {
-    signal.throwIfAborted();
-    if (!(error instanceof MusterError)) throw error;
-    return [{ source: 'provider', message: `the cloud cannot be checked: ${error.message}` }];
-  }
+async function inClouds({ ledger, fleet, signal }: Connections, specs: NodeSpec[], id: string | undefined) {
+  const assets = await fleet.inventory(specs).catch(unchecked('provider', 'the cloud', signal));
+  if (!Array.isArray(assets)) return [assets];
   const found: Found[] = [];
   const listed = new Set<NodeRecord>();
   for (const asset of assets) {
-    const { kind, node, nodeId, deploymentId } = asset;
-    const [record, common] = [
-      ledger.nodes.get(node),
-      { source: 'provider', node, id: asset.id, deploymentId } as const,
-    ];
-    const what = `the ${kind} ${asset.id}, tagged for ${node},`;
-    if (record?.id === nodeId && (await fleet.provider(record)).holds?.(record, asset)) {
-      if (kind === 'machine') listed.add(record);
-    } else if (deploymentId === id)
-      found.push({ ...common, message: `${what} is not in the ledger`, remove: asset.discard });
-    else {
-      const whose = ledger.live ? 'another deployment of this name' : 'a deployment whose ledger is not here';
-      found.push({ ...common, message: `${what} is of ${whose}, with the id ${deploymentId}` });
-    }
+    const record = ledger.nodes.get(asset.node);
+    if (record?.id !== asset.nodeId || !(await fleet.provider(record)).holds?.(record, asset))
+      found.push(unrecorded(ledger, 'provider', asset, `the ${asset.kind} ${asset.id}, tagged for ${asset.node},`, id));
+    else if (asset.kind === 'machine') listed.add(record);
   }
   for (const record of ledger.nodes.values()) {
     const { name: node } = record.spec;
@@ -134,4 +115,46 @@ async function inClouds(
       found.push({ source: 'provider', node, message: `the cloud lists no machine with the tags of ${node}` });
   }
   return found;
+}
+
+async function inBrokers({ ledger, fleet, signal }: Connections, specs: NodeSpec[], id: string | undefined) {
+  if (!specs.some(brokerOf)) return [];
+  const couriers = await fleet.couriers();
+  const assets = await couriers.inventory(specs, signal).catch(unchecked('broker', 'the broker', signal));
+  if (!Array.isArray(assets)) return [assets];
+  const titleOf = ({ kind, id }: Pick<Asset, 'kind' | 'id'>) => `the ${kind} ${id}`;
+  const holdings = [...ledger.nodes].map(([node, record]) => ({ node, ...couriers.holdings(record) }));
+  const [listed, allowed] = [assets, holdings.flatMap((each) => each.allowed)].map(
+    (some) => new Set(some.map(titleOf)),
+  );
+  const missing = holdings.flatMap(({ node, needed }) =>
+    needed
+      .filter((each) => !listed?.has(titleOf(each)))
+      .map((each): Found => ({ source: 'broker', node, id: each.id, message: `the broker has lost ${titleOf(each)}` })),
+  );
+  const extra = assets.filter((asset) => !allowed?.has(titleOf(asset)));
+  return [...missing, ...extra.map((asset) => unrecorded(ledger, 'broker', asset, titleOf(asset), id))];
+}
+
+const unchecked =
+  (source: Found['source'], what: string, signal: AbortSignal) =>
+  (error: unknown): Found => {
+    signal.throwIfAborted();
+    if (!(error instanceof MusterError)) throw error;
+    return { source, message: `${what} cannot be checked: ${error.message}` };
+  };
+
+/** A name is not an identity: only what carries `id` is this deployment's. */
+function unrecorded(
+  ledger: Ledger,
+  source: Found['source'],
+  asset: Asset,
+  what: string,
+  id: string | undefined,
+): Found {
+  const { node, deploymentId } = asset;
+  const common = { source, node, id: asset.id, deploymentId };
+  if (deploymentId === id) return { ...common, message: `${what} is not in the ledger`, remove: asset.discard };
+  const whose = ledger.live ? 'another deployment of this name' : 'a deployment whose ledger is not here';
+  return { ...common, message: `${what} is of ${whose}, with the id ${deploymentId}` };
 }

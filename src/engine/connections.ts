@@ -31,7 +31,7 @@ export async function connected<T>(
   use: (connections: Connections) => Promise<T>,
 ): Promise<T> {
   const { signal, release } = linkedSignal(...signals);
-  const fleet = new Fleet(world, { id, name: ledger.name }, signal);
+  const fleet = new Fleet(world, { deployment: { id, name: ledger.name }, nodes: ledger.nodes }, signal);
   const stores = new Stores(world, ledger, fleet, plan, signal);
   const reach = { world, ledger, fleet, stores, signal };
   try {

@@ -20,6 +20,8 @@ export interface Run extends Connections {
   skipTerminate: ReadonlySet<string>;
   /** What a recovery restores. */
   snapshot?: Content;
+  /** What an upgrade installs, in place of this Muster's agent. */
+  bundle?: Buffer;
   emit(event: Untimed<Event>): void;
 }
 

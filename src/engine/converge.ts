@@ -5,12 +5,13 @@ import { listSome } from '../base/suggest.ts';
 import { type Allowance, refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { describeStep, nameStep, type Step, unblocked, type Work } from '../planner/steps.ts';
+import { tendAgent } from './agent-steps.ts';
 import { type Run, type StepContext, situationOf } from './context.ts';
 import { certify, certifyAdmin, revoke } from './credentials.ts';
 import { found } from './founding.ts';
 import { adopt, disband, regroup } from './group-steps.ts';
 import { bringUp } from './member-steps.ts';
-import { destroy, installAgent, launch, reach, removeAgent } from './node-steps.ts';
+import { destroy, launch, reach } from './node-steps.ts';
 import { remove } from './removal.ts';
 import { admit, configure, consult, dissolve, expel, transfer } from './set-steps.ts';
 import { appoint, awaitLeader, edit, join, rebalance } from './shard-steps.ts';
@@ -107,10 +108,8 @@ function perform(context: StepContext, work: Work): Promise<void> {
       return launch(context, work.spec);
     case 'reach':
       return reach(context, work.node);
-    case 'install-agent':
-      return installAgent(context, work.node);
-    case 'remove-agent':
-      return removeAgent(context, work.node);
+    case 'agent':
+      return tendAgent(context, work);
     case 'member':
       return bringUp(context, work);
     case 'remove':

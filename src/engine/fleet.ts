@@ -1,30 +1,37 @@
 import { groupBy } from '../base/group.ts';
+import type { Couriers } from '../courier/interface.ts';
 import type { Host } from '../host/interface.ts';
 import type { NodeSpec } from '../plan/model.ts';
 import type { NodeRecord } from '../planner/records.ts';
 import type { Asset, Provider, Visit } from '../providers/interface.ts';
-import type { World } from './world.ts';
+import type { FleetContext, World } from './world.ts';
 
 /** A run's providers, and its connection to each node, which is made when first needed and again if it breaks. */
 export class Fleet {
   private readonly world: World;
-  private readonly deployment: { id: string; name: string };
+  private readonly context: FleetContext;
   private readonly signal: AbortSignal;
   private readonly providers = new Map<string, Promise<Provider>>();
   private readonly hosts = new Map<string, Promise<Host | undefined>>();
   private readonly visits = new Map<string, Promise<Visit | undefined>>();
   private readonly opened = new Set<Host>();
+  private courierService: Promise<Couriers> | undefined;
 
-  constructor(world: World, deployment: { id: string; name: string }, signal: AbortSignal) {
+  constructor(world: World, known: Pick<FleetContext, 'deployment' | 'nodes'>, signal: AbortSignal) {
     this.world = world;
-    this.deployment = deployment;
+    this.context = { ...known, connect: (node) => this.connect(node), couriers: () => this.couriers() };
     this.signal = signal;
   }
 
   provider({ spec }: Pick<NodeRecord, 'spec'>): Promise<Provider> {
-    const provider = this.providers.get(spec.provider) ?? this.world.provider(spec.provider, this.deployment);
+    const provider = this.providers.get(spec.provider) ?? this.world.provider(spec.provider, this.context);
     this.providers.set(spec.provider, provider);
     return provider;
+  }
+
+  couriers(): Promise<Couriers> {
+    this.courierService ??= this.world.couriers(this.context);
+    return this.courierService;
   }
 
   /** Undefined if its provider knows of no such machine. */

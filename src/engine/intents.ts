@@ -69,13 +69,18 @@ export async function toReplace(ledger: Ledger, name: string, edited?: NodeSpec)
     goal: { replace: new Set([findNode(ledger, name).id]) },
     check: (survey: Survey) => checkOthersServe(survey, name),
   };
-  if (!edited || !ledger.live) return intent;
+  if (!edited) return intent;
   const nodes = plan.nodes.map((spec) => (spec.name === name ? { ...edited, roles: spec.roles } : spec));
+  return { ...intent, ...(await amending(ledger, { ...plan, nodes })) };
+}
+
+/** Makes a variant of the applied plan the applied one. */
+export async function amending(ledger: Ledger, plan: Plan): Promise<Pick<Intent, 'plan' | 'source'>> {
   const digests = new Set(plan.services.flatMap(({ files }) => files.map(({ digest }) => digest)));
   const blobs = new Map(
     await Promise.all([...digests].map(async (digest) => [digest, await ledger.blob(digest)] as const)),
   );
-  return { ...intent, plan: { ...plan, nodes }, source: { origin: ledger.live.origin, blobs, warnings: [] } };
+  return { plan, source: ledger.live && { origin: ledger.live.origin, blobs, warnings: [] } };
 }
 
 /** A replaced member goes before its successor comes, so it may not be the last of several to serve. */

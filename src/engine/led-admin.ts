@@ -2,7 +2,7 @@ import { isTransient, Unreachable } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import type { SetAdmin } from '../drivers/interface.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
-import type { MemberRecord } from '../planner/records.ts';
+import { hasAgent, type MemberRecord } from '../planner/records.ts';
 import { replicasOf } from '../planner/seats.ts';
 import { type Charter, decodeRecord, isNewer, memberIn, revised, setKeys } from '../replication/charter.ts';
 import { withMember, withoutMember } from '../replication/edits.ts';
@@ -121,6 +121,6 @@ export class LedAdmin implements SetAdmin {
 
   private async hostOf({ node }: MemberRecord) {
     const record = this.reach.ledger.nodes.get(node);
-    return record?.hasAgent ? this.reach.fleet.connect(record) : undefined;
+    return record && hasAgent(record) ? this.reach.fleet.connect(record) : undefined;
   }
 }

@@ -27,7 +27,11 @@ interface Cursor {
 export async function* readLogs(world: World, ledger: Ledger, options: LogOptions): AsyncGenerator<LogLine> {
   await checkNames(ledger, options);
   const { signal, release } = linkedSignal(options.signal);
-  const fleet = new Fleet(world, { id: ledger.live?.id ?? '', name: ledger.name }, signal);
+  const fleet = new Fleet(
+    world,
+    { deployment: { id: ledger.live?.id ?? '', name: ledger.name }, nodes: ledger.nodes },
+    signal,
+  );
   const tail = new LogTail(ledger, fleet, signal, options);
   try {
     for (let limit = options.lines ?? DEFAULT_LINES; ; limit = Number.POSITIVE_INFINITY) {

@@ -1,9 +1,11 @@
 import { formatDuration, timestamp } from '../base/clock.ts';
-import { isTransient, MusterError, messageOf } from '../base/errors.ts';
+import { isTransient, MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
+import type { Errand } from '../courier/interface.ts';
 import type { NodeSpec } from '../plan/model.ts';
-import type { NodeRecord } from '../planner/records.ts';
-import { hostOf, nodeOf, type StepContext } from './context.ts';
+import { hasNewBroker } from '../planner/nodes.ts';
+import { courierOf, type NodeRecord } from '../planner/records.ts';
+import { nodeOf, type StepContext } from './context.ts';
 
 const NEW_MACHINE_PATIENCE_MS = 120_000;
 /** A machine that has been up is not booting, so a short silence is all that is waited out. */
@@ -26,33 +28,40 @@ function withWayOut(name: string): (error: unknown) => never {
   };
 }
 
-export async function launch(context: StepContext, spec: NodeSpec): Promise<void> {
-  const { world, ledger, journal, fleet, signal, progress } = context;
-  const save = (node: NodeRecord) => journal.commit(journal.set('nodes', spec.name, node), journal.machine(node));
-  const recorded = ledger.nodes.get(spec.name);
-  const launched = timestamp(world.clock);
-  // The id is on disk before the provider hears of it. After a crash, the provider is asked about the same id.
-  let node: NodeRecord = recorded ?? {
-    id: world.newId(),
-    spec,
-    state: 'launching',
-    handle: {},
-    hasAgent: false,
-    launched,
+/** What is given to whoever makes things for a node. */
+export function errandOf(context: StepContext, name: string): Errand {
+  const { journal, signal, progress, emit, stepId: id } = context;
+  return {
+    signal,
+    progress,
+    warn: (message) => emit({ type: 'warning', message }),
+    announce: (script) => emit({ type: 'script', id, node: name, ...script }),
+    remember(handle) {
+      const earlier = nodeOf(context, name);
+      const node = { ...earlier, handle: { ...earlier.handle, ...handle } };
+      return journal.commit(journal.set('nodes', name, node), journal.machine(node));
+    },
   };
-  if (!recorded) await save(node);
-  node = { ...node, spec: { ...spec, machine: node.spec.machine } };
+}
 
-  const provider = await fleet.provider(node);
-  const remember = async (handle: NodeRecord['handle']) => {
-    node = { ...node, handle: { ...node.handle, ...handle } };
-    await save(node);
-  };
-  const warn = (message: string) => context.emit({ type: 'warning', message });
-  const attempt = () => provider.launch(node, { signal, remember, warn, progress, nodes: ledger.nodes.values() });
+export async function launch(context: StepContext, planned: NodeSpec): Promise<void> {
+  const { world, ledger, journal, fleet } = context;
+  const { name } = planned;
+  const save = (node: NodeRecord) => journal.commit(journal.set('nodes', name, node), journal.machine(node));
+  // The id is on disk before the provider hears of it. After a crash, the provider is asked about the same id.
+  if (!ledger.nodes.has(name))
+    await save({ id: world.newId(), spec: planned, state: 'launching', handle: {}, launched: timestamp(world.clock) });
+  const recorded = nodeOf(context, name);
+  // Only an upgrade of its agent moves a machine to another broker.
+  const install = hasNewBroker(planned, recorded.spec) ? recorded.spec.install : planned.install;
+  const spec = { ...planned, machine: recorded.spec.machine, install };
+  const latest = () => ({ ...nodeOf(context, name), spec });
+
+  const provider = await fleet.provider(recorded);
+  const attempt = () => provider.launch(latest(), { ...errandOf(context, name), nodes: ledger.nodes.values() });
   const { host, address, root } = await patiently(context, spec.patienceMs ?? NEW_MACHINE_PATIENCE_MS, attempt);
-  fleet.adopt(node, host);
-  await save({ ...node, state: 'up', address, root });
+  fleet.adopt(recorded, host);
+  await save({ ...latest(), state: 'up', address, root });
   const { nodes } = context.observer.observed;
   const seen = nodes.get(spec.name);
   nodes.set(spec.name, seen?.state === 'up' ? { ...seen, hasMoved: false } : { state: 'up' });
@@ -61,6 +70,7 @@ export async function launch(context: StepContext, spec: NodeSpec): Promise<void
 export async function reach(context: StepContext, node: NodeRecord): Promise<void> {
   const { name } = node.spec;
   const spec = context.plan.nodes.find((each) => each.name === name);
+  if (courierOf(node)) await (await context.fleet.couriers()).restore(node, context.signal).catch(withWayOut(name));
   await patiently(context, KNOWN_MACHINE_PATIENCE_MS, async () => {
     const seen = await context.observer.observe(node, spec);
     if (seen.state === 'unreachable') throw seen.error;
@@ -81,6 +91,7 @@ export async function destroy(context: StepContext, node: NodeRecord, isAbandone
     const attempt = () => provider.destroy(node, () => fleet.connect(node), signal);
     await patiently(context, KNOWN_MACHINE_PATIENCE_MS, attempt).catch(withWayOut(name));
   }
+  if (courierOf(node)) await dismiss(context, node, isAbandoned);
   await journal.commit(
     journal.set('nodes', name, undefined),
     journal.machine(node, isAbandoned ? 'abandoned' : 'destroyed'),
@@ -88,19 +99,15 @@ export async function destroy(context: StepContext, node: NodeRecord, isAbandone
   context.observer.observed.nodes.delete(name);
 }
 
-export async function installAgent(context: StepContext, name: string): Promise<void> {
-  const { journal, signal } = context;
-  const node = nodeOf(context, name);
-  if (!node.hasAgent) await journal.commit(journal.set('nodes', name, { ...node, hasAgent: true }));
-  const host = await hostOf(context, name);
-  const warning = await host.installAgent(signal);
-  if (warning) context.emit({ type: 'warning', message: warning });
-  context.observer.sawAgent(name, await host.agent(signal));
-}
-
-export async function removeAgent(context: StepContext, node: NodeRecord): Promise<void> {
-  const { name } = node.spec;
-  await (await hostOf(context, name)).removeAgent(context.signal);
-  await context.journal.commit(context.journal.set('nodes', name, { ...node, hasAgent: false }));
-  context.observer.observed.nodes.set(name, { state: 'up' });
+/** A machine that is given up loses its way in at the broker too, if that can be reached. */
+async function dismiss(context: StepContext, node: NodeRecord, isAbandoned: boolean): Promise<void> {
+  const { name, isOwned = false } = node.spec;
+  const errand = errandOf(context, name);
+  try {
+    if (!(await (await context.fleet.couriers()).dismiss(node, errand, isAbandoned || isOwned)))
+      errand.warn(`the courier on ${name} did not answer, and may still run. It has lost its access`);
+  } catch (error) {
+    if (!isAbandoned || !(error instanceof Unreachable)) withWayOut(name)(error);
+    errand.warn(`${name} may have left a user and queues behind, which "muster audit" finds: ${messageOf(error)}`);
+  }
 }

@@ -4,7 +4,7 @@ import { groupBy } from '../base/group.ts';
 import type { Host } from '../host/interface.ts';
 import { CONSENSUS, hasProbe, isExternal, type NodeSpec, type Plan } from '../plan/model.ts';
 import { storeChange } from '../planner/groups.ts';
-import { isSameAccess } from '../planner/nodes.ts';
+import { hasNewBroker, isSameAccess } from '../planner/nodes.ts';
 import {
   type AgentState,
   type Ailment,
@@ -15,7 +15,7 @@ import {
   type SetObservation,
   type SetView,
 } from '../planner/observed.ts';
-import { type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
+import { hasAgent, type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
 import { hasQuorum } from '../planner/seats.ts';
 import type { Connections } from './connections.ts';
 import type { Fleet } from './fleet.ts';
@@ -170,18 +170,20 @@ export class Observer {
   }
 
   private async inspect(node: NodeRecord, host: Host | undefined): Promise<NodeObservation> {
-    return (await host?.inspect(node.hasAgent, this.signal)) ?? { state: 'gone' };
+    return (await host?.inspect(hasAgent(node), this.signal)) ?? { state: 'gone' };
   }
 
-  /** A new port or name may lead to the same machine. It does if the pinned key and the node's mark are there. */
+  /** A new port, name or broker may lead to the same machine. It does if the pinned key and the node's mark are there. */
   private async tryNewAccess(node: NodeRecord, spec: NodeSpec | undefined): Promise<NodeObservation | undefined> {
-    if (spec?.provider !== node.spec.provider || isSameAccess(spec, node.spec)) return undefined;
+    if (spec?.provider !== node.spec.provider) return undefined;
+    const [hasMoved, { install }] = [!isSameAccess(spec, node.spec), hasNewBroker(spec, node.spec) ? spec : node.spec];
+    if (!hasMoved && install === node.spec.install) return undefined;
     try {
-      const host = await this.fleet.open({ ...node, spec: { ...node.spec, access: spec.access } });
+      const host = await this.fleet.open({ ...node, spec: { ...node.spec, access: spec.access, install } });
       const seen = await this.inspect(node, host);
       if (!host || seen.state !== 'up') return undefined;
       this.fleet.adopt(node, host);
-      return { ...seen, hasMoved: true };
+      return { ...seen, hasMoved };
     } catch (error) {
       if (error instanceof MusterError) return undefined;
       throw error;

@@ -37,6 +37,7 @@ export interface Intent {
   /** What goes on record once that has passed, before any step. */
   record?(journal: Journal, survey: Survey): Change[];
   snapshot?: Content;
+  bundle?: Buffer;
 }
 
 export interface Survey {
@@ -117,7 +118,7 @@ export function running<T>(
 ): Promise<T> {
   return locked(world, ledger, operation.verb, async (journal, lock) => {
     const intent = await operation.intend();
-    const { plan, snapshot } = intent;
+    const { plan, snapshot, bundle } = intent;
     const id = ledger.live?.id ?? world.newId();
     const abandon = new Set(operation.abandon?.map((name) => findNode(ledger, name).id));
     return connected(world, ledger, { plan, id, signals: [operation.signal, lock.signal] }, (connections) => {
@@ -129,6 +130,7 @@ export function running<T>(
         goal: { ...PLAIN_GOAL, ...intent.goal, abandon },
         skipTerminate: new Set(operation.skipTerminate),
         snapshot,
+        bundle,
         emit: (event) => operation.onEvent?.({ time: timestamp(world.clock), ...event }),
       };
       return use(run, id, intent);
@@ -144,7 +146,7 @@ async function carryOut(run: Run, id: string, intent: Intent, operation: Operati
   const found = await surveyToAct(run, intent);
   const allowance = await approve(run, found, intent, operation);
   operation.onApproved?.();
-  const startedMs = world.clock.now();
+  const [startedMs, earlier] = [world.clock.now(), ledger.live?.state];
   if (intent.source) await journal.savePlan(id, plan, intent.source.origin, intent.source.blobs);
   if (goal.isTeardown) await journal.setState('destroying');
   if (intent.record) await journal.commit(...intent.record(journal, found));
@@ -154,7 +156,8 @@ async function carryOut(run: Run, id: string, intent: Intent, operation: Operati
   const planned = new Set(plan.services.map(({ name }) => name));
   const forgotten = [...ledger.once.keys()].filter((service) => !planned.has(service));
   await Promise.all(forgotten.map((service) => journal.commit(journal.set('once', service, undefined))));
-  await journal.setState(goal.isTeardown ? 'destroyed' : 'applied');
+  // Work on agents alone does not finish an apply that failed.
+  await journal.setState(goal.isTeardown ? 'destroyed' : ((goal.agents && earlier) ?? 'applied'));
   const result = { deployment: ledger.name, steps, durationMs: world.clock.now() - startedMs };
   run.emit({ type: 'done', result });
   return result;

@@ -2,7 +2,7 @@ import { MusterError } from '../base/errors.ts';
 import type { ShardServer } from '../drivers/interface.ts';
 import type { Host } from '../host/interface.ts';
 import { type DriverUse, driverOn, isExternal, type Plan } from '../plan/model.ts';
-import { memberFolder, memberKey } from '../planner/records.ts';
+import { hasAgent, memberFolder, memberKey } from '../planner/records.ts';
 import { replicasOf } from '../planner/seats.ts';
 import type { Connections } from './connections.ts';
 
@@ -43,6 +43,6 @@ async function serverOn({ ledger, fleet, plan }: Reach, service: string, node: s
     driver,
     folder: driver.isExternal ? undefined : memberFolder(record?.root ?? '', service),
     relay: async (command) => (await host()).relay(command),
-    tunnel: async (to) => (await host()).tunnel(to, record?.hasAgent ?? false),
+    tunnel: async (to) => (await host()).tunnel(to, hasAgent(record)),
   } satisfies ShardServer;
 }

@@ -1,5 +1,6 @@
 import type { CloudStatus, MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
+import { agentStateOf } from '../planner/agent-states.ts';
 import { isOutdated } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
 import { dataFolder, dataOf, memberKey, type NodeRecord } from '../planner/records.ts';
@@ -20,11 +21,15 @@ export async function cloudStatuses({ ledger, fleet, signal }: Connections, isFr
 }
 
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
-export function statusOf({ situation, steps }: Survey, clouds = new Map<string, CloudStatus>()): Status {
+export function statusOf(
+  { situation, steps }: Survey,
+  clouds = new Map<string, CloudStatus>(),
+  isRunAlive = false,
+): Status {
   const { plan, records } = situation;
   const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
   const nodes = [...new Set([...specs.keys(), ...records.nodes.keys()])].map((name) => ({
-    ...nodeStatus(situation, name, specs.get(name)),
+    ...nodeStatus(situation, name, specs.get(name), isRunAlive),
     ...(clouds.has(name) && { cloud: clouds.get(name) }),
   }));
 
@@ -46,8 +51,9 @@ export function statusOf({ situation, steps }: Survey, clouds = new Map<string, 
     };
   });
 
-  const isSound = ({ state, agent }: NodeStatus) =>
-    state === 'up' && (agent.state === 'none' || agent.state === 'started');
+  const isSound = ({ name, state, agent }: NodeStatus) =>
+    state === 'up' &&
+    (agent.pid !== null || agent.state === 'none' || (agent.state === 'deleted' && !pending.has(stepId.agent(name))));
   const isWell = ({ members, group, quorum, sharding }: ServiceStatus) =>
     members.every(({ state }) => state === 'ready') && ((group ?? quorum ?? sharding)?.healthy ?? true);
   const healthy = nodes.every(isSound) && services.every(isWell);
@@ -56,13 +62,15 @@ export function statusOf({ situation, steps }: Survey, clouds = new Map<string, 
   return { deployment: plan.name, healthy, nodes: shown, services, warnings: certificateWarnings(situation) };
 }
 
-function nodeStatus({ records, observed }: Situation, name: string, spec: NodeSpec | undefined): NodeStatus {
+function nodeStatus(
+  { records, observed }: Situation,
+  name: string,
+  spec: NodeSpec | undefined,
+  isRunAlive: boolean,
+): NodeStatus {
   const [record, seen] = [records.nodes.get(name), observed.nodes.get(name)];
-  let agent: NodeStatus['agent'] = { state: record?.hasAgent ? 'nonresponsive' : 'none', pid: null };
-  if (seen?.state === 'up' && seen.agent) {
-    agent =
-      typeof seen.agent === 'string' ? { state: seen.agent, pid: null } : { state: 'started', pid: seen.agent.pid };
-  }
+  const { state, cause } = agentStateOf(record, seen, isRunAlive);
+  const detail = seen?.state === 'unreachable' ? seen.error.message : cause && `its agent: ${cause}`;
   return {
     name,
     id: record?.id ?? null,
@@ -70,8 +78,8 @@ function nodeStatus({ records, observed }: Situation, name: string, spec: NodeSp
     roles: (spec ?? record?.spec)?.roles ?? [],
     state: seen?.state ?? record?.state ?? 'missing',
     outdated: isOutdated({ spec, record, seen }),
-    agent,
-    ...(seen?.state === 'unreachable' && { detail: seen.error.message }),
+    agent: { state, pid: agentOf(seen)?.pid ?? null },
+    ...(detail && { detail }),
   };
 }
 

@@ -3,7 +3,7 @@ import { MusterError } from '../base/errors.ts';
 import type { SetAdmin, ShardAdmin, StoreAdmin } from '../drivers/interface.ts';
 import { type ClusterStore, CONSENSUS, type DriverUse, isLed, type Plan } from '../plan/model.ts';
 import { adminOf, serverNameOf } from '../planner/credentials.ts';
-import type { NodeRecord } from '../planner/records.ts';
+import { hasAgent, type NodeRecord } from '../planner/records.ts';
 import { replicasOf } from '../planner/seats.ts';
 import { CLUSTER_STORE, type EtcdAccess, type EtcdOptions, type Store } from '../store/interface.ts';
 import type { Fleet } from './fleet.ts';
@@ -165,6 +165,6 @@ export class Stores {
   }
 
   private async tunnel(node: NodeRecord | undefined, to: string) {
-    return node?.hasAgent ? (await this.fleet.connect(node))?.tunnel(to) : undefined;
+    return node && hasAgent(node) ? (await this.fleet.connect(node))?.tunnel(to) : undefined;
   }
 }

@@ -1,6 +1,6 @@
 import { within } from '../base/within.ts';
 import type { Observed } from '../planner/observed.ts';
-import type { NodeRecord } from '../planner/records.ts';
+import { hasAgent, type NodeRecord } from '../planner/records.ts';
 import type { Connections } from './connections.ts';
 
 const MOST_WITNESSES = 3;
@@ -17,7 +17,7 @@ export async function findWitnesses(
     .filter(({ spec }) => spec.provider !== 'local')
     .slice(0, MOST_WITNESSES);
   const hears = async (witness: NodeRecord, door: string) => {
-    const line = (await fleet.connect(witness))?.tunnel(door, witness.hasAgent);
+    const line = (await fleet.connect(witness))?.tunnel(door, hasAgent(witness));
     if (!line) throw new Error('it has no way there');
     const greeting = new Promise((resolve, reject) => line.on('data', resolve).on('end', reject).on('error', reject));
     await within(greeting, GREETING_MS, door, signal).finally(() => line.destroy());

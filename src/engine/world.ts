@@ -1,9 +1,10 @@
 import type { Clock } from '../base/clock.ts';
 import type { ProcessIdentity } from '../base/processes.ts';
 import type { Issuer } from '../certificates/interface.ts';
+import type { Couriers } from '../courier/interface.ts';
 import type { SetContext, Sharded, StoreAdmin } from '../drivers/interface.ts';
 import type { DriverOutputs } from '../planner/outputs.ts';
-import type { Provider } from '../providers/interface.ts';
+import type { Provider, ProviderContext } from '../providers/interface.ts';
 import type { EtcdOptions, Store } from '../store/interface.ts';
 
 /** The process behind a run. */
@@ -12,6 +13,8 @@ export interface Actor extends ProcessIdentity {
   host: string;
 }
 
+export type FleetContext = Omit<ProviderContext, 'folder'>;
+
 /** All that the engine takes from outside, besides the ledger. The simulation supplies its own. */
 export interface World {
   clock: Clock;
@@ -19,7 +22,8 @@ export interface World {
   actor: Actor;
   /** True only if that process is known to have ended. */
   hasDied(actor: Actor): boolean;
-  provider(name: string, deployment: { id: string; name: string }): Promise<Provider>;
+  provider(name: string, context: FleetContext): Promise<Provider>;
+  couriers(context: FleetContext): Promise<Couriers>;
   administer(driver: string, context: SetContext<Record<string, unknown>>): Promise<StoreAdmin>;
   sharded(driver: string): Pick<Sharded, 'review' | 'administer'>;
   /** What the driver of a store that has passwords tells its clients. */

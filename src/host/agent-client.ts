@@ -3,8 +3,7 @@ import type { Duplex } from 'node:stream';
 import { type Envelope, type Reply, type Request, type Results, SOCKET } from '../agent/protocol.ts';
 import { MusterError, Unreachable } from '../base/errors.ts';
 import { within } from '../base/within.ts';
-import { agentFolder } from './agent-install.ts';
-import type { Site } from './site.ts';
+import { agentFolder, type Site } from './site.ts';
 
 const ANSWER_MS = 5000;
 

@@ -1,160 +1,98 @@
-import { createReadStream, readFileSync } from 'node:fs';
-import { machine } from 'node:os';
-import { FAILURE } from '../agent/protocol.ts';
-import { digestBytes } from '../base/digest.ts';
-import { MusterError, Unreachable } from '../base/errors.ts';
-import { installation } from '../base/installation.ts';
-import { printBytes, quote } from '../transports/quote.ts';
-import { pausesIn, REAP } from './reap.ts';
-import { type Site, tagsOf } from './site.ts';
+// The agent's files on a machine, and its process. Members are never touched.
 
-const OLDEST_NODE = 20;
-const STOP_GRACE_MS = 2000;
-/** An agent that was killed is seen to be gone before its last thread has let go of the lock. */
-const LOCK_WAIT_SECONDS = 5;
+import { FAILURE, STATE } from '../agent/protocol.ts';
+import { MusterError } from '../base/errors.ts';
+import { quote } from '../transports/quote.ts';
+import { asBundle, bundleOf, daemonScript, writing } from './daemon.ts';
+import type { AgentChore, AgentUpgrade } from './interface.ts';
+import { provideNode } from './node-binary.ts';
+import { agentFolder, type Site } from './site.ts';
 
-let bundle: { code: Buffer; version: string } | undefined;
+const PROOF_SECONDS = 20;
 
-export function agentBundle(): { code: Buffer; version: string } {
-  if (bundle) return bundle;
-  const code = readFileSync(installation.agentFile);
-  bundle = { code, version: digestBytes(code) };
-  return bundle;
+const prelude = (site: Site, node = '') =>
+  `folder=${quote(agentFolder(site))} node=${quote(node)}\n${daemonScript('agent', site)}`;
+
+/** Needs the node's folder in `$root`. */
+export const removeAgentScript = (site: Site): string => `${daemonScript('agent', site)}
+stop; disable; rm -rf "$root/agent"`;
+
+/** Its state stays for as long as it has members, so that the next agent adopts them. */
+export async function removeAgent(site: Site, hasMembers: boolean, signal?: AbortSignal): Promise<void> {
+  const allButState = `for file in "$folder"/*; do [ "\${file##*/}" = ${STATE} ] || rm -rf "$file"; done`;
+  await site.transport.script(
+    `${prelude(site)}\nstop; disable\n${hasMembers ? allButState : 'rm -rf "$folder"'}`,
+    signal,
+  );
 }
 
-export const agentFolder = ({ root }: Site): string => `${root}/agent`;
-
-const agentTag = ({ node }: Site) => `${node.id}-agent`;
-
-/** Sets `$unit`, and `$scope` and `$units` if systemd can keep an agent of this user running. */
-const findSystemd = ({ deployment, node, isDisposable }: Site) => `
-unit=muster-${deployment.name}-${node.name}-${deployment.id.slice(0, 8)}.service scope=
-if ${!isDisposable} && [ -d /run/systemd/system ]; then
-  if [ "$(id -u)" = 0 ]; then scope=--system units=/etc/systemd/system target=multi-user.target; else
-    export XDG_RUNTIME_DIR="\${XDG_RUNTIME_DIR:-/run/user/$(id -u)}"
-    if systemctl --user show-environment >/dev/null 2>&1; then
-      scope=--user units=$HOME/.config/systemd/user target=default.target
-    fi
-  fi
-fi`;
-
-/** Needs `REAP`, and the node's folder in `$root`. */
-export const removeAgentScript = (site: Site): string => `${findSystemd(site)}
-if [ -n "$scope" ] && [ -e "$units/$unit" ]; then
-  systemctl $scope --quiet disable --now "$unit"
-  rm -f "$units/$unit"
-  systemctl $scope daemon-reload
-fi
-reap ${agentTag(site)} ${pausesIn(STOP_GRACE_MS)}
-rm -rf "$root/agent"`;
-
-export async function removeAgent(site: Site, signal?: AbortSignal): Promise<void> {
-  await site.transport.script(`${REAP}\nroot=${quote(site.root)}\n${removeAgentScript(site)}`, signal);
-}
-
-/** Writes the agent's files and starts it, in place of any agent that runs. Members are not touched. */
-export async function installAgent(site: Site, signal?: AbortSignal): Promise<string | undefined> {
-  const folder = agentFolder(site);
-  const node = await provideNode(site, signal);
-  const write = (name: string, print: string) => `{ ${print}\n} >${name}.new && mv -f ${name}.new ${name}`;
-  // Members get the environment of a login, whether a login or systemd started their agent.
-  const keepLogin = `echo "umask $user_umask"
-for name in PATH HOME USER LOGNAME LANG; do
-  value=$(printenv $name) || continue
-  printf "export %s='%s'\\n" $name "$(printf %s "$value" | sed "s/'/'\\\\\\\\''/g")"
-done`;
-  // The lock keeps out a second agent. Node does not hand its descriptor on to members.
-  const start = `cd ${quote(folder)} || exit
-[ "$1" != relay ] || exec ${quote(node)} agent.cjs "$@"
-export MUSTER_TAGS=${quote(tagsOf(site.node.id, agentTag(site)))}
-exec 9>lock >>agent.log 2>&1 && flock -w ${LOCK_WAIT_SECONDS} 9 && exec ${quote(node)} agent.cjs serve
-`;
-  const script = `${REAP}\n${findSystemd(site)}
-command -v flock >/dev/null && command -v setsid >/dev/null || { echo 'the agent needs flock and setsid, from util-linux'; exit 1; }
-mkdir -p ${quote(folder)}
-cd ${quote(folder)}
-${write('agent.cjs', printBytes(agentBundle().code))}
-${write('start', `${keepLogin}\n${printBytes(Buffer.from(start))}`)}
-${site.isDisposable ? linkSqlite() : ''}
-cd /
-[ -z "$scope" ] || [ ! -e "$units/$unit" ] || systemctl $scope stop "$unit"
-reap ${agentTag(site)} ${pausesIn(STOP_GRACE_MS)}
-rm -f ${quote(`${folder}/${FAILURE}`)}
-if [ "$scope" = --user ] && [ ! -e "/var/lib/systemd/linger/$(id -un)" ]; then
-  loginctl --no-ask-password enable-linger >/dev/null 2>&1 || scope=
-fi
-if [ -n "$scope" ]; then
-  mkdir -p "$units"
-  (umask 022; { ${printBytes(Buffer.from(unitOf(site)))}; echo "WantedBy=$target"; } >"$units/$unit")
-  systemctl $scope daemon-reload
-  systemctl $scope --quiet enable --now "$unit"
-else
-  setsid sh ${quote(`${folder}/start`)} >/dev/null 2>&1 &
-  if ${!site.isDisposable} && [ -d /run/systemd/system ]; then echo unmanaged; fi
-fi`;
-  if (!(await site.transport.script(script, signal)).includes('unmanaged')) return undefined;
+/** Gives a warning if the agent will not survive a reboot. */
+export async function tendAgent(site: Site, chores: AgentChore[], signal?: AbortSignal): Promise<string | undefined> {
+  const needsNode = chores.includes('create') || chores.includes('configure');
+  const scripts: Record<AgentChore, () => string> = {
+    create: () =>
+      `mkdir -p "$folder"; cd "$folder"\n${writing('agent.cjs', bundleOf('agent').code)}\n${linkSqlite(site)}`,
+    configure: () => `[ -e "$folder/agent.cjs" ] || { echo 'the agent has not been created'; exit 1; }; configure`,
+    stop: () => 'stop',
+    start: () => `[ -e "$folder/start" ] || { echo 'the agent has not been configured'; exit 1; }
+stop; rm -f "$folder/${FAILURE}"; start`,
+  };
+  const script = [
+    prelude(site, needsNode ? await provideNode(site, signal) : ''),
+    ...chores.map((each) => scripts[each]()),
+  ];
+  if (!(await site.transport.script(script.join('\n'), signal)).includes('unmanaged')) return undefined;
   const why = 'its user may not keep systemd units running. Use "become", or "loginctl enable-linger" there';
   return `the agent on ${site.node.name} will not survive a reboot: ${why}`;
 }
 
+/** Why an agent that was started does not answer, if that can be told. `isOverdue` makes it worth a trial of its bundle. */
+export async function causeOfSilence(site: Site, isOverdue: boolean, signal?: AbortSignal): Promise<string> {
+  const trial = `${prelude(site)}
+cd "$folder"; eval "$(grep '^node=' start)"
+why=$(rehearse agent.cjs) || printf 'its bundle does not run: %s' "$why"`;
+  const script = `cat ${quote(`${agentFolder(site)}/${FAILURE}`)} 2>/dev/null || {\n${isOverdue ? trial : ':'}\n}`;
+  return (await site.transport.script(script, signal)).toString();
+}
+
+/**
+ * One script tries the new agent out, hands over, and takes that back unless it answers. It prints nothing before its
+ * end, so it gets there though Muster dies meanwhile, and no machine is left without an agent.
+ */
+export async function upgradeAgent(site: Site, upgrade: AgentUpgrade, signal?: AbortSignal): Promise<void> {
+  const { code, version } = upgrade.bundle ? asBundle(upgrade.bundle) : bundleOf('agent');
+  const fetch = upgrade.isRollback
+    ? `[ -e kept.cjs ] || refuse 'no earlier agent was kept'; cp kept.cjs next.cjs`
+    : `${writing('next.cjs', code)}
+[ "$(sha256sum <next.cjs | cut -c1-32)" = ${version} ] || refuse 'the new bundle was corrupted on its way'`;
+  const script = `${prelude(site, await provideNode(site, signal))}
+cd "$folder"
+exec 8>lock.upgrade; flock 8
+trap 'rm -f next.cjs next.cjs.new old.cjs old.start' EXIT
+refuse() { printf '%s' "$1"; exit 0; }
+${fetch}
+${linkSqlite(site)}
+why=$(rehearse next.cjs) || refuse "the new bundle is corrupt, or does not run there: $why"
+digest=$(sha256sum <next.cjs | cut -c1-32)
+cp agent.cjs old.cjs; cp start old.start
+mv -f next.cjs agent.cjs; configure >/dev/null
+if { stop && rm -f ${FAILURE} && start; } >/dev/null 2>&1 &&
+  [ "$(timeout ${PROOF_SECONDS} "$node" agent.cjs ping 2>/dev/null)" = "$digest" ]; then
+  ${upgrade.keepsOld ? 'mv -f old.cjs kept.cjs' : 'rm -f kept.cjs'}
+else
+  why=$(cat ${FAILURE} 2>/dev/null) || why='it gave no answer, or did not last'
+  mv -f old.cjs agent.cjs; mv -f old.start start
+  stop; rm -f ${FAILURE}; start
+  refuse "the new agent did not take over: $why"
+fi`;
+  const refusal = (await site.transport.script(script, signal)).toString();
+  if (refusal) throw new MusterError('failed', refusal, `The agent on ${site.node.name} is the one that it was.`);
+}
+
 /** The agent's file has no native addon. A local one takes SQLite's, for the cluster store, from this installation. */
-function linkSqlite(): string {
+function linkSqlite({ isDisposable }: Site): string {
+  if (!isDisposable) return '';
   // Not a symbolic link: Node 20 fails to follow one if the last thing that it looked at was a socket.
   const forward = `module.exports = require(${JSON.stringify(require.resolve('better-sqlite3'))});`;
-  return `mkdir -p node_modules && ${printBytes(Buffer.from(forward))} >node_modules/better-sqlite3.js`;
-}
-
-function unitOf(site: Site): string {
-  const start = JSON.stringify(`${agentFolder(site)}/start`).replace(/[%$]/g, '$&$&');
-  return `[Unit]
-Description=Muster agent of ${site.deployment.name} on ${site.node.name}
-Wants=network-online.target
-After=network-online.target remote-fs.target
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart=/bin/sh ${start}
-# Members outlive their agent, and the next one adopts them.
-KillMode=process
-OOMPolicy=continue
-Restart=always
-RestartSec=1
-LimitNOFILE=65536:524288
-
-[Install]
-`;
-}
-
-/** The path of a Node that runs on the machine: its own if that is recent enough, or else an uploaded one. */
-async function provideNode(site: Site, signal?: AbortSignal): Promise<string> {
-  if (site.isDisposable) return process.execPath;
-  const { transport } = site;
-  const uploaded = `${agentFolder(site)}/node`;
-  const find = `mkdir -p ${quote(agentFolder(site))}
-uname -m
-for node in ${quote(uploaded)} "$(command -v node)"; do
-  version=$("$node" --version 2>/dev/null) && version=\${version#v} && [ "\${version%%.*}" -ge ${OLDEST_NODE} ] || continue
-  printf %s "$node"; break
-done`;
-  const [architecture, found] = (await transport.script(find, signal)).toString().split('\n');
-  if (found) return found;
-
-  const cannot = (why: string) => {
-    const hint = `Install Node ${OLDEST_NODE} or later there, or name a binary that runs there in the pool's node_binary.`;
-    return new MusterError('failed', `the agent needs Node, which ${site.node.name} lacks, and ${why}`, hint);
-  };
-  if (!site.nodeBinary && architecture !== machine()) throw cannot(`this machine's is not built for ${architecture}`);
-  const binary = site.nodeBinary ?? process.execPath;
-  const incoming = `${uploaded}.new`;
-  await transport.upload(incoming, () => createReadStream(binary), signal);
-  const check = `chmod 700 ${quote(incoming)}
-${quote(incoming)} -e 'parseInt(process.versions.node) >= ${OLDEST_NODE} || (console.log("it is too old"), process.exit(1))' ||
-  { rm -f ${quote(incoming)}; exit 1; }
-mv -f ${quote(incoming)} ${quote(uploaded)}`;
-  await transport.script(check, signal).catch((error) => {
-    throw error instanceof Unreachable || signal?.aborted
-      ? error
-      : cannot(`${binary} does not run there: ${error.message}`);
-  });
-  return uploaded;
+  return `mkdir -p node_modules && ${writing('node_modules/better-sqlite3.js', forward)}`;
 }

@@ -8,7 +8,7 @@ import { removeAgentScript } from './agent-install.ts';
 import { deleteScript } from './files.ts';
 import type { Member } from './interface.ts';
 import { pausesIn, REAP } from './reap.ts';
-import { foldersOf, type Site } from './site.ts';
+import { foldersOf, pathWord, type Site } from './site.ts';
 
 const STOP_GRACE_MS = 10_000;
 const REAP_PATIENCE_MS = 60_000;
@@ -18,13 +18,10 @@ const markOf = ({ deployment, node }: Site) => `mark.${deployment.id}.${node.id}
 
 const FIND_MARK = 'for mark in "$root"/mark.*; do [ -e "$mark" ] && mark=${mark##*/} || mark=; done';
 
-/** `~/` is the home of the user on the machine. */
-const rootWord = ({ root }: Site) => (root.startsWith('~/') ? `"$HOME"${quote(root.slice(1))}` : quote(root));
-
 /** Makes and marks the node's folder, and gives its real path. An earlier incarnation that is found there is cleared away. */
 export async function claim(site: Site, signal?: AbortSignal): Promise<string> {
   const script = `
-root=${rootWord(site)}
+root=${pathWord(site.root)}
 [ -d "$root" ] || mkdir -p "$root"
 for folder in "\${root%/*}" "$root"; do
   [ -O "$folder" ] && [ ! -h "$folder" ] || { echo "$folder is a link, or belongs to another user"; exit 1; }
@@ -51,7 +48,7 @@ printf '%s %s' "$mark" "$PWD"`;
 
 /** Leaves `$mark` empty if the folder has none. A folder that may not be entered is an error, not an absence. */
 const readMark = (site: Site) => `
-root=${rootWord(site)}
+root=${pathWord(site.root)}
 ${FIND_MARK}
 if [ -z "$mark" ]; then
   folder=$root

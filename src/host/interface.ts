@@ -91,9 +91,22 @@ export interface PartSpec {
 /** The logs that an agent keeps of a member. */
 export type LogName = 'run' | 'hooks';
 
+export type AgentChore = 'create' | 'configure' | 'start' | 'stop';
+
+export interface AgentUpgrade {
+  /** Default: this Muster's, or in a rollback the one that was kept. */
+  bundle?: Buffer;
+  isRollback?: boolean;
+  keepsOld?: boolean;
+}
+
 /** What the engine does on one machine. Every call may be repeated. */
 export interface Host {
   readonly isOpen: boolean;
+  /** Makes and marks the node's folder, and gives a host that knows its real path. This one is closed if that fails. */
+  claim(signal?: AbortSignal): Promise<{ host: Host; root: string }>;
+  /** The host of a node for which this one is the proxy. */
+  lodge(node: { id: string; name: string }): Host;
   /** `gone` if the machine no longer carries this node's mark. */
   inspect(hasAgent: boolean, signal?: AbortSignal): Promise<NodeObservation>;
   stage(member: Member, files: StagedFile[], obsolete: string[], signal?: AbortSignal): Promise<void>;
@@ -102,9 +115,13 @@ export interface Host {
   /** Ends the member's processes and clears its folder. Gives the place to which data was moved, if any was. */
   remove(member: Member, files: string[], stopTimeoutMs: number, signal?: AbortSignal): Promise<string | undefined>;
 
-  /** Leaves this Muster's agent running. Gives a warning if it will not survive a reboot. */
-  installAgent(signal?: AbortSignal): Promise<string | undefined>;
-  removeAgent(signal?: AbortSignal): Promise<void>;
+  /** Gives a warning if the agent will not survive a reboot. `start` ends any that runs. */
+  tendAgent(chores: AgentChore[], signal?: AbortSignal): Promise<string | undefined>;
+  /** If it throws, the old agent is back. */
+  upgradeAgent(upgrade: AgentUpgrade, signal?: AbortSignal): Promise<void>;
+  removeAgent(hasMembers: boolean, signal?: AbortSignal): Promise<void>;
+  /** As `agent`, for one that is starting. */
+  awaitAgent(signal?: AbortSignal): Promise<AgentState>;
   agent(signal?: AbortSignal): Promise<AgentState>;
   /** Has the agent run this generation of the member's process, in place of any other. */
   start(member: Member, process: ProcessSpec, signal?: AbortSignal): Promise<void>;
@@ -118,6 +135,7 @@ export interface Host {
   /** Has the agent play this part, in place of any other. Neither call writes to the group. */
   attach(member: Member, part: PartSpec, signal?: AbortSignal): Promise<void>;
   detach(member: Member, signal?: AbortSignal): Promise<void>;
+  /** Access to an etcd of the user's replaces other such access only once the agent has reached it. */
   entrust(member: Member, credentials: Credentials, signal?: AbortSignal): Promise<void>;
   /** Has the member's driver carry out an order. */
   order(member: Member, order: Order, timeoutMs: number, signal?: AbortSignal): Promise<void>;

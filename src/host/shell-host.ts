@@ -1,15 +1,18 @@
-import { type Assignment, FAILURE } from '../agent/protocol.ts';
+import { posix } from 'node:path';
+import type { Assignment } from '../agent/protocol.ts';
 import { systemClock } from '../base/clock.ts';
 import { isTransient, MusterError } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
 import type { Order } from '../drivers/interface.ts';
 import type { AgentState, NodeObservation } from '../planner/observed.ts';
-import { quote } from '../transports/quote.ts';
 import { AgentClient, AgentStopped } from './agent-client.ts';
-import { agentBundle, agentFolder, installAgent, removeAgent } from './agent-install.ts';
+import { causeOfSilence, removeAgent, tendAgent, upgradeAgent } from './agent-install.ts';
 import { claim, isClaimed, release, removeMember } from './claim.ts';
+import { bundleOf } from './daemon.ts';
 import { stage } from './files.ts';
 import {
+  type AgentChore,
+  type AgentUpgrade,
   type Content,
   CREDENTIALS,
   type Credentials,
@@ -23,10 +26,13 @@ import {
   type StagedFile,
 } from './interface.ts';
 import { runProgram } from './program.ts';
-import { foldersOf, type Site, tagsOf } from './site.ts';
+import { agentFolder, foldersOf, type Site, tagsOf } from './site.ts';
 import { parseTail, tailScript } from './tail.ts';
 
 const AGENT_START_MS = 30_000;
+const AGENT_OVERDUE_MS = 4000;
+/** To reach a cluster store. */
+const ENTRUST_MS = 10_000;
 /** To end a hook that is running, and look at the group. */
 const ATTACH_MS = 10_000;
 /** For a driver to try its settings out. */
@@ -45,15 +51,25 @@ export class ShellHost implements Host {
     this.client = new AgentClient(site);
   }
 
-  /** Takes up a place on the machine. The transport is closed if that fails. */
-  static async claim(site: Site, signal?: AbortSignal): Promise<{ host: Host; root: string }> {
+  async claim(signal?: AbortSignal): Promise<{ host: Host; root: string }> {
     try {
-      const root = await claim(site, signal);
-      return { host: new ShellHost({ ...site, root }), root };
+      const root = await claim(this.site, signal);
+      return { host: new ShellHost({ ...this.site, root }), root };
     } catch (error) {
-      await site.transport.close();
+      await this.close();
       throw error;
     }
+  }
+
+  lodge(node: Site['node']): Host {
+    const { site } = this;
+    return new ShellHost({
+      ...site,
+      node,
+      root: posix.join(site.root, '..', node.name),
+      courier: undefined,
+      proxy: site,
+    });
   }
 
   get isOpen(): boolean {
@@ -62,12 +78,13 @@ export class ShellHost implements Host {
 
   async inspect(hasAgent: boolean, signal?: AbortSignal): Promise<NodeObservation> {
     if (!(await isClaimed(this.site, signal))) return { state: 'gone' };
-    if (!hasAgent) return { state: 'up' };
+    const up = { state: 'up', ...(this.site.courier?.isCurrent === false && { hasOldCourier: true }) } as const;
+    if (!hasAgent) return up;
     const agent = await this.agent(signal).catch((error) => {
       if (!isTransient(error) || !this.isOpen) throw error;
       return error instanceof AgentStopped ? ('stopped' as const) : ('nonresponsive' as const);
     });
-    return { state: 'up', agent };
+    return { ...up, agent };
   }
 
   stage(member: Member, files: StagedFile[], obsolete: string[], signal?: AbortSignal) {
@@ -82,36 +99,48 @@ export class ShellHost implements Host {
     return removeMember(this.site, member, files, stopTimeoutMs, signal);
   }
 
-  async installAgent(signal?: AbortSignal): Promise<string | undefined> {
+  async tendAgent(chores: AgentChore[], signal?: AbortSignal): Promise<string | undefined> {
     this.client.close();
-    const warning = await installAgent(this.site, signal);
-    const folder = agentFolder(this.site);
-    const hint = `Its log is ${folder}/agent.log on ${this.site.node.name}.`;
-    const explainSilence = async (error: unknown) => {
-      const failure = await this.site.transport.script(`cat ${quote(`${folder}/${FAILURE}`)} 2>/dev/null || :`, signal);
-      throw failure.length > 0 ? new MusterError('failed', `the agent cannot start: ${failure}`, hint) : error;
-    };
-    const options = { clock: systemClock, signal, timeoutMs: AGENT_START_MS, when: isTransient };
-    await retry(() => this.agent(signal).catch(explainSilence), options).catch((error) => {
-      throw error instanceof AgentStopped ? new MusterError('failed', 'the agent did not start', hint) : error;
-    });
-    return warning;
+    return this.site.proxy ? undefined : tendAgent(this.site, chores, signal);
   }
 
-  removeAgent(signal?: AbortSignal): Promise<void> {
+  upgradeAgent(upgrade: AgentUpgrade, signal?: AbortSignal): Promise<void> {
+    return upgradeAgent(this.site, upgrade, signal).finally(() => this.client.close());
+  }
+
+  async removeAgent(hasMembers: boolean, signal?: AbortSignal): Promise<void> {
     this.client.close();
-    return removeAgent(this.site, signal);
+    if (!this.site.proxy) await removeAgent(this.site, hasMembers, signal);
+  }
+
+  awaitAgent(signal?: AbortSignal): Promise<AgentState> {
+    const { site } = this;
+    const hint = `Its log is ${agentFolder(site)}/agent.log on ${(site.proxy ?? site).node.name}.`;
+    let overdueMs = systemClock.now() + AGENT_OVERDUE_MS;
+    const explainSilence = async (error: unknown) => {
+      const isOverdue = systemClock.now() > overdueMs;
+      if (isOverdue) overdueMs = Number.POSITIVE_INFINITY;
+      const cause = await causeOfSilence(site.proxy ?? site, isOverdue, signal);
+      throw cause ? new MusterError('failed', `the agent cannot start: ${cause}`, hint) : error;
+    };
+    const options = { clock: systemClock, signal, timeoutMs: AGENT_START_MS, when: isTransient };
+    return retry(() => this.agent(signal).catch(explainSilence), options).catch((error) => {
+      throw error instanceof AgentStopped ? new MusterError('failed', 'the agent did not start', hint) : error;
+    });
   }
 
   async agent(signal?: AbortSignal): Promise<AgentState> {
     const { pid, version, processes, peers, replicas } = await this.client.request({ type: 'status' }, signal);
-    return {
-      pid,
-      isCurrent: version === agentBundle().version,
-      processes: new Map(processes),
-      peers: new Map(peers),
-      replicas: new Map(replicas),
-    };
+    const own = <T>(entries: [string, T][]) =>
+      new Map(
+        entries.flatMap(([key, state]) => {
+          const [service = ''] = key.split('@');
+          return key === this.keyOf({ service }) ? [[service, state]] : [];
+        }),
+      );
+    // A proxy's agent is upgraded as the proxy's.
+    const isCurrent = version === bundleOf('agent').version || this.site.proxy !== undefined;
+    return { pid, version, isCurrent, processes: own(processes), peers: own(peers), replicas: own(replicas) };
   }
 
   async start(member: Member, process: ProcessSpec, signal?: AbortSignal) {
@@ -127,7 +156,8 @@ export class ShellHost implements Host {
     return this.client.request({ type: 'adjust', ...this.assigning(member, process) }, signal, 2 * VET_MS);
   }
 
-  async stop({ service }: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void> {
+  async stop(member: Member, stopTimeoutMs: number, signal?: AbortSignal): Promise<void> {
+    const service = this.keyOf(member);
     await this.client.request({ type: 'unassign', service, stopTimeoutMs }, signal, stoppingMs(stopTimeoutMs));
   }
 
@@ -139,11 +169,11 @@ export class ShellHost implements Host {
     const folders = foldersOf(this.site, member);
     const env = { ...part.env, MUSTER_TAGS: tagsOf(this.site.node.id, member.id) };
     const attachment = { ...part, env, folder: folders.work, privateFolder: folders.private };
-    await this.client.request({ type: 'attach', service: member.service, attachment }, signal, ATTACH_MS);
+    await this.client.request({ type: 'attach', service: this.keyOf(member), attachment }, signal, ATTACH_MS);
   }
 
-  async detach({ service }: Member, signal?: AbortSignal): Promise<void> {
-    await this.client.request({ type: 'detach', service }, signal, ATTACH_MS);
+  async detach(member: Member, signal?: AbortSignal): Promise<void> {
+    await this.client.request({ type: 'detach', service: this.keyOf(member) }, signal, ATTACH_MS);
   }
 
   async entrust(member: Member, credentials: Credentials, signal?: AbortSignal): Promise<void> {
@@ -151,7 +181,7 @@ export class ShellHost implements Host {
       `${foldersOf(this.site, member).private}/${CREDENTIALS[name as keyof Credentials]}`,
       Buffer.from(content).toString('base64'),
     ]);
-    await this.client.request({ type: 'entrust', service: member.service, files }, signal);
+    await this.client.request({ type: 'entrust', service: this.keyOf(member), files }, signal, ENTRUST_MS);
   }
 
   async order({ service }: Member, order: Order, timeoutMs: number, signal?: AbortSignal): Promise<void> {
@@ -189,9 +219,14 @@ export class ShellHost implements Host {
     return release(this.site, signal);
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.client.close();
-    return this.site.transport.close();
+    if (!this.site.proxy) await this.site.transport.close();
+  }
+
+  /** What the agent knows a member by. A proxy may have the same service, for itself and for others. */
+  private keyOf({ service }: Pick<Member, 'service'>): string {
+    return this.site.proxy ? `${service}@${this.site.node.name}` : service;
   }
 
   private assigning(member: Member, { env, generation, ...process }: ProcessSpec) {
@@ -204,7 +239,7 @@ export class ShellHost implements Host {
       folder: foldersOf(this.site, member).work,
       log: this.logOf(member, 'run'),
     };
-    return { service: member.service, assignment };
+    return { service: this.keyOf(member), assignment };
   }
 
   private logOf(member: Member, name: LogName): string {

@@ -1,5 +1,6 @@
 import { memberFolder } from '../planner/records.ts';
 import type { Transport } from '../transports/interface.ts';
+import { quote } from '../transports/quote.ts';
 import type { Member } from './interface.ts';
 
 /** One node's place on a machine. */
@@ -13,7 +14,17 @@ export interface Site {
   isDisposable: boolean;
   /** A Node binary to upload, should the machine have none. */
   nodeBinary?: string;
+  /** Where it is reached through a courier: the Node that that runs on, and whether it is this Muster's. */
+  courier?: { node: string; isCurrent: boolean };
+  /** The node whose machine this is, and whose agent does the work, if that is another. */
+  proxy?: Site;
 }
+
+export const agentFolder = (site: Site): string => `${(site.proxy ?? site).root}/agent`;
+
+/** As one sh word. `~/` is the home of the user on the machine. */
+export const pathWord = (path: string): string =>
+  path.startsWith('~/') ? `"$HOME"${quote(path.slice(1))}` : quote(path);
 
 export function foldersOf({ root }: Site, { service }: Pick<Member, 'service'>) {
   const folder = memberFolder(root, service);

@@ -10,6 +10,7 @@ import { checkReach, readClusterStore } from './cluster-store.ts';
 import { Document } from './document.ts';
 import { keys } from './fields.ts';
 import { Files } from './files.ts';
+import { checkInstalls } from './installs.ts';
 import { asText, CONTROLLER, dig, isMap, type NodeSpec, type Plan } from './model.ts';
 import { readNodes } from './nodes.ts';
 import { checkGroups } from './peering.ts';
@@ -100,6 +101,7 @@ class PlanReader {
     const services = readServices({ checker, references, files, roles, requirements, store, specs });
     for (const check of [checkGroups, checkVoters, checkPorts, checkDataFolders]) check(checker, services);
     checkReach(checker, services, nodes, store);
+    checkInstalls(checker, services, nodes);
     this.checkOverrides();
     this.problems.throwIfAny();
     if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(controllerNode);

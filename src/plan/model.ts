@@ -1,6 +1,7 @@
 // A validated plan. It is plain JSON, because the ledger keeps the one that was applied.
 
 import type { Json } from '../../lib/index.js';
+import type { Login } from '../courier/protocol.ts';
 import type { EtcdAccess } from '../etcd/access.ts';
 import type { HookName } from '../membership/table.ts';
 import type { Policy } from '../replication/charter.ts';
@@ -42,6 +43,28 @@ export interface Reference extends Read {
 
 export type Text = (string | Reference)[];
 
+export type InstallMethod = 'remote' | 'init_script' | 'provided' | 'proxied' | 'none';
+
+/** A RabbitMQ, with the login of its administrator. */
+export interface Broker extends Login {
+  management: string;
+}
+
+/** The machine runs a script, and from then on is reached through the broker. */
+export interface Enrolment {
+  method: 'init_script' | 'provided';
+  broker: Broker;
+  timeoutMs: number;
+}
+
+export type Install = Enrolment | { method: 'proxied'; proxy: string } | { method: 'none' };
+
+export const brokerOf = (spec: NodeSpec | undefined): Broker | undefined =>
+  spec?.install && 'broker' in spec.install ? spec.install.broker : undefined;
+
+export const proxyOf = (spec: NodeSpec | undefined): string | undefined =>
+  spec?.install?.method === 'proxied' ? spec.install.proxy : undefined;
+
 export interface NodeSpec {
   name: string;
   roles: string[];
@@ -51,6 +74,8 @@ export interface NodeSpec {
   machine: Record<string, Json>;
   /** How it is reached. A change is taken up once the same machine has answered that way. */
   access: Record<string, Json>;
+  /** Absent for `remote`. */
+  install?: Install;
   /** Nodes with the same place are one physical host. */
   place?: string;
   /** Its provider makes the machine, and can end it even if it does not answer. */

@@ -3,6 +3,7 @@ import { providers } from '../providers/index.ts';
 import { type Checker, FAULTY } from './checker.ts';
 import type { Path } from './document.ts';
 import { MOST_MEMBERS } from './fields.ts';
+import { installOf, readBroker } from './installs.ts';
 import { asText, CONTROLLER, dig, type NodeSpec } from './model.ts';
 import type { References } from './references.ts';
 import { nodeSchema, poolSchemas, roleSchema } from './schema.ts';
@@ -22,15 +23,21 @@ interface Placed {
   rolesPath: Path;
 }
 
+interface Shared {
+  folder: string;
+  broker: ReturnType<typeof readBroker>;
+}
+
 /** Reads `pools`, `nodes` and `roles`. */
 export function readNodes(checker: Checker, references: References, folder: string): Placement {
   const placed = new Map<string, Placed>();
   const roles = new Map<string, string[]>();
+  const shared = { folder, broker: readBroker(checker, references, folder) };
   for (const [pool, raw] of checker.entries(['pools'])) {
     roles.set(pool, []);
     if (!checker.isName(['pools', pool])) continue;
     const settings = references.expand(raw, ['pools', pool]);
-    for (const role of readPool(checker, pool, settings, folder, placed)) roles.set(role, []);
+    for (const role of readPool(checker, pool, settings, shared, placed)) roles.set(role, []);
   }
   for (const [name, raw] of checker.entries(['nodes'])) {
     const path = ['nodes', name];
@@ -57,7 +64,8 @@ export function readNodes(checker: Checker, references: References, folder: stri
 }
 
 /** Places a pool's nodes, and returns the roles that it names. */
-function readPool(checker: Checker, pool: string, raw: unknown, folder: string, placed: Map<string, Placed>): string[] {
+function readPool(checker: Checker, pool: string, raw: unknown, shared: Shared, placed: Map<string, Placed>): string[] {
+  const { folder, broker } = shared;
   const path = ['pools', pool];
   const wanted = dig(raw, ['provider']);
   const provider = providers.find(({ name }) => name === wanted);
@@ -74,13 +82,27 @@ function readPool(checker: Checker, pool: string, raw: unknown, folder: string, 
   const fault = (inner: Path, message: string) => checker.fault([...path, ...inner], message);
   const warn = (inner: Path, message: string) =>
     checker.problems.warn(checker.document.at([...path, ...inner]), message);
-  const context = { pool, folder, fault, warn, isGiven: (...keys: string[]) => dig(raw, keys) !== undefined };
+  const method = settings.install ?? provider.installs[0];
+  const install = installOf(method, settings, broker, fault);
+  const context = {
+    pool,
+    folder,
+    install: method,
+    fault,
+    warn,
+    isGiven: (...keys: string[]) => dig(raw, keys) !== undefined,
+  };
   for (const { path: inner, ...node } of provider.nodes(settings, context)) {
     const other = placed.get(node.name);
     const at = [...path, ...inner];
     if (node.name === CONTROLLER) checker.keyFault(at, `"${CONTROLLER}" names the machine that Muster runs on`);
     else if (other) checker.keyFault(at, `duplicate node "${node.name}"`, `Pool "${other.pool}" has it already.`);
-    else placed.set(node.name, { spec: { ...node, roles, provider: provider.name }, pool, rolesPath: path });
+    else
+      placed.set(node.name, {
+        spec: { ...node, roles, provider: provider.name, ...(install && { install }) },
+        pool,
+        rolesPath: path,
+      });
     if (placed.size > MOST_MEMBERS) {
       checker.problems.stop(checker.document.keyAt(at), 'the plan is past the limit of 10,000 nodes');
     }

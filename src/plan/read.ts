@@ -14,14 +14,22 @@ const REASONS: Record<string, string> = {
 /** Why a file could not be read, to follow its name. */
 export const unreadable = (error: unknown): string => REASONS[codeOf(error) ?? ''] ?? messageOf(error);
 
-/** Reads a text file without its byte-order mark, and with Unix line ends. */
-export function readText(path: string, shownAs: string, limitBytes = 5 * MEGABYTE): string {
+function read<T>(path: string, shownAs: string, limitBytes: number, decode: (bytes: Buffer) => T): T {
   try {
     const stats = statSync(path);
     if (!stats.isFile()) throw new Error('is not a file');
     if (stats.size > limitBytes) throw new Error(`is larger than the limit of ${limitBytes / MEGABYTE} MB`);
-    return new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path)).replace(/\r\n?/g, '\n');
+    return decode(readFileSync(path));
   } catch (error) {
     throw new MusterError('invalid', `${shownAs} ${unreadable(error)}`);
   }
 }
+
+export const readBytes = (path: string, shownAs: string, limitBytes: number): Buffer =>
+  read(path, shownAs, limitBytes, (bytes) => bytes);
+
+/** Reads a text file without its byte-order mark, and with Unix line ends. */
+export const readText = (path: string, shownAs: string, limitBytes = 5 * MEGABYTE): string =>
+  read(path, shownAs, limitBytes, (bytes) =>
+    new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n'),
+  );

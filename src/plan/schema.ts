@@ -20,6 +20,7 @@ import {
   port,
   text,
 } from './fields.ts';
+import { brokerSchema, installKeys } from './installs.ts';
 import { shardedKeys } from './sharding.ts';
 
 const command = (description: string) => optional(filled, description);
@@ -106,6 +107,7 @@ export const poolSchemas = new Map(
     keys({
       provider: described(z.literal(provider.name), 'Where the machines come from.'),
       roles: optional(listOf(name), "Roles of the pool's nodes, besides the pool's own name."),
+      ...installKeys(provider.installs),
       ...provider.poolKeys,
     }),
   ]),
@@ -125,6 +127,7 @@ export const storeKeys = {
 export const planSchema = keys({
   ...headerKeys,
   ...storeKeys,
+  broker: optional(brokerSchema, 'The RabbitMQ that machines call, where they accept no connection.'),
   vars: optional(mapOf(z.unknown()), 'Values for ${vars.NAME}. --var and --var-file override them.'),
   pools: optional(mapOf(z.union([...poolSchemas.values()])), 'Groups of like machines.'),
   nodes: optional(mapOf(z.nullable(nodeSchema)), 'Settings of single nodes.'),

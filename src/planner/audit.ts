@@ -2,6 +2,7 @@
 
 import type { Finding } from '../../lib/fleet.js';
 import { isPeerGroup, isReplicaSet } from '../plan/model.ts';
+import { agentStateOf } from './agent-states.ts';
 import { fatesOf, isOutdated } from './nodes.ts';
 import { agentOf } from './observed.ts';
 import { memberKey } from './records.ts';
@@ -51,7 +52,9 @@ function* ofAgents({ records, observed }: Situation): Iterable<Discrepancy> {
     const found = (message: string, more?: Partial<Discrepancy>): Discrepancy => {
       return { source: 'agent', node, message: `the agent on ${node} ${message}`, ...more };
     };
-    if (seen.state === 'up' && typeof seen.agent === 'string') yield found(`is ${seen.agent}`);
+    const { state, cause } = agentStateOf(records.nodes.get(node), seen);
+    if (seen.state === 'up' && (typeof seen.agent === 'string' || state === 'failed'))
+      yield found(`is ${state}${cause ? `: ${cause}` : ''}`);
     const agent = agentOf(seen);
     if (!agent) continue;
     if (!agent.isCurrent) yield found('is of another version of Muster');

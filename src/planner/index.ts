@@ -1,4 +1,5 @@
 import type { Service } from '../plan/model.ts';
+import { agentSteps, orderedSteps } from './agents.ts';
 import { revokeSteps } from './credentials.ts';
 import { Departures } from './departures.ts';
 import { disbandSteps, storeChange } from './groups.ts';
@@ -19,8 +20,15 @@ export function planSteps(situation: Situation): Step[] {
   const fates = fatesOf(situation);
   const departures = new Departures(situation, fates);
   const memberSteps = new MemberPlanner(situation, fates, departures).steps();
+  const { agents } = situation.goal;
+  if (agents)
+    return [
+      ...orderedSteps(situation, fates, agents),
+      ...(agents.verb === 'upgrade' ? redirections(situation, memberSteps) : []),
+    ];
   const steps = [
     ...nodeSteps(situation, fates),
+    ...agentSteps(situation, fates),
     ...memberSteps,
     ...removalSteps(situation, fates, departures, memberSteps),
     ...disbandSteps(situation),
@@ -28,6 +36,12 @@ export function planSteps(situation: Situation): Step[] {
   ];
   steps.push(...revokeSteps(situation, steps));
   return situation.goal.recovery ? withoutDeadEnds(steps, situation.goal.recovery) : steps;
+}
+
+/** Those that give members the access to an etcd of the user's that the plan now has, each after its agent's upgrade. */
+function redirections({ plan, goal }: Situation, steps: Step[]): Step[] {
+  if (plan.store.kind !== 'existing') return [];
+  return steps.filter(({ work, node = '' }) => work.kind === 'certify' && (goal.agents?.nodes?.has(node) ?? true));
 }
 
 /** The same steps for review: in running order, each with what it leaves standing. */

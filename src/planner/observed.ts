@@ -1,3 +1,4 @@
+import type { AgentVerb } from '../../lib/fleet.js';
 import type { MusterError, Unreachable } from '../base/errors.ts';
 import type { Departure, Report } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
@@ -34,6 +35,7 @@ export interface PeerState {
 
 export interface AgentState {
   pid: number;
+  version?: string;
   /** It runs this Muster's code. */
   isCurrent: boolean;
   /** These three by service. */
@@ -44,7 +46,7 @@ export interface AgentState {
 
 export type NodeObservation =
   /** `agent` is absent on a node that has none. `hasMoved`: it answered in the way that the plan now names. */
-  | { state: 'up'; agent?: AgentState | 'stopped' | 'nonresponsive'; hasMoved?: boolean }
+  | { state: 'up'; agent?: AgentState | 'stopped' | 'nonresponsive'; hasMoved?: boolean; hasOldCourier?: boolean }
   | { state: 'gone' }
   | { state: 'unreachable'; error: Unreachable };
 
@@ -145,6 +147,8 @@ export interface Observed {
   nowMs: number;
   /** The ids of the steps that failed in this run. */
   failed: Set<string>;
+  /** The nodes whose agents this run has upgraded, or done its order to. */
+  tended: Set<string>;
 }
 
 export interface Recovery {
@@ -156,6 +160,15 @@ export interface Recovery {
   node?: string;
   /** The services that may lose data. */
   accepted: readonly string[];
+}
+
+export interface AgentOrder {
+  verb: AgentVerb;
+  /** Absent for all that are to be running. */
+  nodes?: ReadonlySet<string>;
+  batch?: number;
+  keepsOld?: boolean;
+  isRollback?: boolean;
 }
 
 /** What was asked for, beyond the plan. */
@@ -170,6 +183,8 @@ export interface Goal {
   /** For a peer group, the nodes whose members form a cluster already. */
   adopt: ReadonlyMap<string, ReadonlySet<string>>;
   recovery?: Recovery;
+  /** With this, nothing but agents is touched. */
+  agents?: AgentOrder;
 }
 
 export const nothingObserved = (nowMs: number): Observed => ({
@@ -179,6 +194,7 @@ export const nothingObserved = (nowMs: number): Observed => ({
   sets: new Map(),
   nowMs,
   failed: new Set(),
+  tended: new Set(),
 });
 
 export const PLAIN_GOAL: Goal = {

@@ -1,7 +1,7 @@
 // What the ledger holds about a deployment. These shapes are a stored format: see LEDGER_FORMAT.
 
-import type { Json } from '../../lib/index.js';
-import type { NodeSpec, Service } from '../plan/model.ts';
+import type { AgentPhase, Json } from '../../lib/index.js';
+import type { Broker, NodeSpec, Service } from '../plan/model.ts';
 
 export interface NodeRecord {
   /** New for each incarnation. */
@@ -9,15 +9,33 @@ export interface NodeRecord {
   spec: NodeSpec;
   /** `launching` and `destroying` are intents: the machine may or may not exist. */
   state: 'launching' | 'up' | 'destroying';
-  /** Whatever its provider needs to find it again. */
-  handle: Record<string, Json>;
+  /** Whatever its provider needs to find it again. `hasEnded` there says that it never will come up. */
+  handle: Record<string, Json | CourierRecord>;
   address?: string;
   /** Muster's private folder on it. */
   root?: string;
-  /** An agent may be installed. */
-  hasAgent: boolean;
+  /** The last that was done to its agent, or begun. */
+  agent?: { state: AgentPhase; since: string; cause?: string };
   launched: string;
 }
+
+/** An agent may be installed. */
+export const hasAgent = (node: NodeRecord | undefined): boolean => (node?.agent?.state ?? 'deleted') !== 'deleted';
+
+/** In the handle of a node that may have a user and queues in the broker. */
+export interface CourierRecord {
+  /** `invited` and `dismissing` are intents. */
+  state: 'invited' | 'enrolled' | 'dismissing';
+  password: string;
+  /** The password in its install script and, once the installer is on its queue, when that expires. */
+  ticket?: string;
+  expiresMs?: number;
+  /** A broker to which it was to move. */
+  other?: Broker;
+}
+
+export const courierOf = (node: NodeRecord | undefined): CourierRecord | undefined =>
+  (node?.handle.courier as CourierRecord | null | undefined) ?? undefined;
 
 /** All that it takes to probe or remove a member without the plan. */
 export interface Setup

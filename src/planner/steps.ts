@@ -1,4 +1,4 @@
-import type { PlannedStep } from '../../lib/index.js';
+import type { AgentVerb, PlannedStep } from '../../lib/index.js';
 import type { Margin } from '../../lib/sets.js';
 import type { MusterError } from '../base/errors.ts';
 import type { NodeSpec, Plan, Service } from '../plan/model.ts';
@@ -67,11 +67,17 @@ export type SetWork = { service: Service } & (
   | { kind: 'shard-move' }
 );
 
+/** `install` and `remove` are those of `apply`. The first does all that it takes to have the agent running. */
+export interface AgentWork {
+  kind: 'agent';
+  node: string;
+  verb: AgentVerb | 'install' | 'remove';
+}
+
 export type Work =
   | { kind: 'launch'; spec: NodeSpec }
   | { kind: 'reach'; node: NodeRecord }
-  | { kind: 'install-agent'; node: string }
-  | { kind: 'remove-agent'; node: NodeRecord }
+  | AgentWork
   | MemberWork
   | RegroupWork
   | SetWork

@@ -4,6 +4,8 @@ import { listSome } from '../base/suggest.ts';
 import { CONTROLLER } from '../plan/model.ts';
 import { nameStep, type Situation, type Step } from './steps.ts';
 
+const AT_REST = new Set<string | undefined>(['created', 'configured', 'stopped', 'deleted']);
+
 /** Something that a repair would mend. Its key stays the same for as long as it lasts. */
 export interface Trouble {
   key: string;
@@ -12,13 +14,17 @@ export interface Trouble {
   node?: string;
 }
 
-export function troublesIn({ observed }: Situation, steps: Step[]): Trouble[] {
+export function troublesIn({ observed, records }: Situation, steps: Step[]): Trouble[] {
   const machines = [...observed.nodes].flatMap(([node, seen]) => {
     const why = seen.state === 'unreachable' ? `does not answer (${seen.error.message})` : 'is gone';
     return seen.state === 'up' ? [] : { key: `machine ${node}`, node, detail: `${node} ${why}` };
   });
   // The steps that follow from a dead machine say nothing new.
-  const others = steps.map((step) => ({ key: step.id, detail: `${nameStep(step)}: ${step.detail}` }));
+  // Nor is it a fault that an operator has stopped an agent, or taken it away.
+  const isLeftAlone = ({ node = '' }: Step) => AT_REST.has(records.nodes.get(node)?.agent?.state);
+  const others = steps
+    .filter((step) => !isLeftAlone(step))
+    .map((step) => ({ key: step.id, detail: `${nameStep(step)}: ${step.detail}` }));
   return machines.length > 0 ? machines : others;
 }
 

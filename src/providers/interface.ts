@@ -1,7 +1,8 @@
 import type * as z from 'zod/mini';
 import type { CloudStatus } from '../../lib/fleet.js';
+import type { Couriers } from '../courier/interface.ts';
 import type { Host } from '../host/interface.ts';
-import type { NodeSpec } from '../plan/model.ts';
+import type { InstallMethod, NodeSpec } from '../plan/model.ts';
 import type { NodeRecord } from '../planner/records.ts';
 
 type Path = readonly (string | number)[];
@@ -14,11 +15,13 @@ export interface LaunchContext {
   nodes: Iterable<NodeRecord>;
   progress(message: string): void;
   warn(message: string): void;
+  /** Shows the user a script to run on the machine. */
+  announce(script: { script: string; file: string; expires: string }): void;
 }
 
-/** Something in a cloud that is tagged with the deployment's name. The rest is from its tags too. */
+/** Something in a cloud or a broker that carries the deployment's name. The rest is from its tags or its name too. */
 export interface Asset {
-  kind: 'machine' | 'address';
+  kind: 'machine' | 'address' | 'user' | 'exchange' | 'queue';
   id: string;
   deploymentId: string;
   node: string;
@@ -57,12 +60,18 @@ export interface ProviderContext {
   deployment: { id: string; name: string };
   /** The deployment's private folder on this machine. */
   folder: string;
+  /** By name, as the ledger has them at each moment. */
+  nodes: ReadonlyMap<string, NodeRecord>;
+  /** The run's connection to a node. */
+  connect(node: NodeRecord): Promise<Host | undefined>;
+  couriers(): Promise<Couriers>;
 }
 
 export interface PoolContext {
   pool: string;
   /** The plan's folder. */
   folder: string;
+  install: InstallMethod;
   /** Whether the pool has a key, even one that was left out of its settings as faulty. */
   isGiven(...path: string[]): boolean;
   /** Reports a fault at a path within the pool. */
@@ -75,6 +84,8 @@ export type PoolNode = Omit<NodeSpec, 'roles' | 'provider'> & { path: Path };
 
 export interface ProviderDefinition<Keys extends z.core.$ZodLooseShape = z.core.$ZodLooseShape> {
   name: string;
+  /** The first is the default. */
+  installs: readonly [InstallMethod, ...InstallMethod[]];
   /** What its pools may say. Every key is optional, so that one fault hides no other. */
   poolKeys: Keys;
   nodes(pool: z.output<z.ZodMiniObject<Keys>>, context: PoolContext): PoolNode[];

@@ -1,5 +1,7 @@
 import type { Duplex, Readable } from 'node:stream';
 
+export const LONGEST_SCRIPT_MS = 600_000;
+
 export interface Job {
   /** Its exit code. */
   ended: Promise<number>;

@@ -5,7 +5,7 @@ import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
 import { MusterError } from '../base/errors.ts';
 import { within } from '../base/within.ts';
-import type { Job, Transport } from './interface.ts';
+import { type Job, LONGEST_SCRIPT_MS, type Transport } from './interface.ts';
 
 /** What differs between the ways to reach a machine. */
 export interface Link {
@@ -26,7 +26,6 @@ interface Waiter<T> {
 }
 
 const KEPT_ERROR_CHARACTERS = 8192;
-const LONGEST_SCRIPT_MS = 600_000;
 const CLOSE_GRACE_MS = 1000;
 /** sshd allows ten sessions on a connection. */
 const MOST_UPLOADS = 4;

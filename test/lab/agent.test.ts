@@ -16,7 +16,7 @@ test('on a host with no Node, the agent brings its own, and repair starts it aft
   await shop.apply();
   expect(await commandsOn(host)).toContain('/home/sre/.muster/shop/bare/agent/node agent.cjs serve');
   await host.reboot();
-  expect((await shop.json('status')).nodes[0].agent.state).toBe('stopped');
+  expect((await shop.json('status')).nodes[0].agent.state).toBe('nonresponsive');
   await shop.ok('repair');
   await shop.ok('status');
   await shop.ok('destroy', '--yes');

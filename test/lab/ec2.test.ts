@@ -139,6 +139,23 @@ test.each(['RunInstances', 'AllocateAddress'])('destroy finds what %s made just 
   await expectNothingLeft(shop, 1);
 });
 
+test('an instance that ends before it has come up is cleared away, and the next run makes another', async () => {
+  const shop = await inCloud(lab, moto, HOSTS, { isAws: true });
+  shop.describe();
+  await killAtCall(shop, (action) => action === 'RunInstances', 'apply');
+  shop.cloud.intercept = async (action, forward) => {
+    const [instance] =
+      action === 'DescribeInstances' && (await moto.instances()).length === 1 ? await moto.running() : [];
+    const reply = await forward();
+    if (instance) await shop.cloud.terminate(instance.InstanceId);
+    return reply;
+  };
+  expect(await shop.exits(1, 'apply', '--yes')).toMatch(/is terminated, and does not run.*The next run makes another/s);
+  await shop.apply();
+  await shop.ok('destroy', '--yes');
+  await expectNothingLeft(shop, 2);
+});
+
 test('wrong credentials, another account, an unknown image and a quota each name their cause', async () => {
   const shop = await inCloud(lab, moto, HOSTS, { isAws: true });
   shop.describe({ count: 2 });

@@ -39,7 +39,7 @@ test('the pause before each restart doubles', async () => {
 test('a member outlives its agent, and the next agent adopts and supervises it', async () => {
   const { shop, look, first } = await running({ run: `${noting('run')}; exec sleep 1000` });
   process.kill(first.agent.pid, 'SIGKILL');
-  await expect.poll(look).toMatchObject({ agent: { state: 'stopped' } });
+  await expect.poll(look).toMatchObject({ agent: { state: 'nonresponsive' } });
   await shop.exits(1, 'status');
   await shop.ok('repair');
   expect(await look()).toMatchObject({ agent: { state: 'started' }, pid: first.pid });

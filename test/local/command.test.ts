@@ -177,7 +177,7 @@ console.log(JSON.stringify([...seen, Object.keys(await import('muster'))]));`;
   const run = (...words) => start(words, { cwd: shop.folder, env: shop.env }).ended;
   const compiled = await run(join(ROOT, 'node_modules/.bin/tsc'), '--strict', '--module', 'nodenext', 'main.mts');
   expect(compiled).toMatchObject({ code: 0, stdout: '' });
-  const exported = ['MusterError', 'Peer', 'deployment', 'group', 'init', 'list'];
+  const exported = ['MusterError', 'Peer', 'deployment', 'group', 'importPlan', 'init', 'list'];
   expect(JSON.parse((await run('node', 'main.mjs')).stdout)).toEqual([
     'refused',
     4,

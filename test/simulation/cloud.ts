@@ -120,7 +120,7 @@ export class Cloud {
       const attached = [...members].filter(([, member]) => member.part);
       return {
         pid: 1,
-        isCurrent: true,
+        isCurrent: !machine.isOutdated,
         peers: new Map(attached.map(([service, member]) => [service, this.peers.stateOf(member)])),
         replicas: new Map(
           assigned.flatMap(([service, { keeper }]) => (keeper ? [[service, keeper.replicator.state]] : [])),
@@ -137,7 +137,9 @@ export class Cloud {
         reach();
         return hasAgent ? { state: 'up', agent: machine.agent === 'running' ? agent() : 'stopped' } : { state: 'up' };
       },
-      installAgent: () => act(() => this.startAgent(machine)),
+      tendAgent: () => act(() => this.startAgent(machine)),
+      awaitAgent: async () => agent(),
+      upgradeAgent: () => act(() => this.startAgent(Object.assign(machine, { isOutdated: false }))),
       attach: ({ service }, part) => act(() => agent() && this.peers.attach(machine, members.get(service), part)),
       detach: ({ service }) => act(() => agent() && this.peers.detach(members.get(service) ?? {})),
       probe: async ({ service }) => {

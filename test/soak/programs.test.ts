@@ -1,4 +1,5 @@
 import { describe } from 'vitest';
+import { installing, manualPool, useBroker } from '../support/broker.ts';
 import { commandsOn, poolOf, useLab } from '../support/on-hosts.ts';
 import { programContract } from '../support/program-contract.ts';
 
@@ -10,6 +11,17 @@ describe.each([
 ])('through %s', (_, become) => {
   programContract(() => ({
     pool: poolOf(lab, ['a'], { become }),
+    prefix: lab.enter,
+    commands: () => commandsOn(lab.host('a')),
+  }));
+});
+
+describe('through the broker', () => {
+  const broker = useBroker(lab);
+  programContract(() => ({
+    pool: manualPool(lab, ['a']),
+    broker: broker.settings,
+    prepare: (shop) => installing(lab, shop, 'apply'),
     prefix: lab.enter,
     commands: () => commandsOn(lab.host('a')),
   }));

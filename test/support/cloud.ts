@@ -17,6 +17,13 @@ const BRIDGE = `net.createServer((near) => {
   for (const [one, other] of [[near, far], [far, near]]) one.on('error', () => other.destroy()).pipe(other);
 }).listen(${PORT}, '127.0.0.1', () => console.log('ready'))`;
 
+/** Stands in for cloud-init: it runs the parts that are scripts, in the order of their names. */
+const runningUserData = (base64) => `mkdir /var/tmp/scripts; cd /var/tmp/scripts; /usr/bin/python3 -c '
+import base64, email, sys
+for part in email.message_from_bytes(base64.b64decode(sys.argv[1])).walk():
+  if not part.is_multipart(): open(part.get_filename("part-001"), "wb").write(part.get_payload(decode=True))
+' ${base64}; chmod 700 *; run-parts . >/var/tmp/user-data.log 2>&1`;
+
 const valueIn = (xml, name) => new RegExp(`<${name}>([^<]*)<`).exec(xml)?.[1];
 
 export const refusal = (status, code) => ({
@@ -101,6 +108,7 @@ class Front {
       this.#hosts.set(id, host).set(node, host);
       this.#addresses.set(valueIn(xml, 'privateIpAddress'), host.address);
       await host.wipe({ newHostKey: true });
+      if (query.has('UserData')) host.sh(runningUserData(query.get('UserData'))).catch(Object);
     } else if (action === 'AllocateAddress') {
       this.#made.set(valueIn(xml, 'allocationId'), Date.now());
       this.#addresses.set(valueIn(xml, 'publicIp'), this.#hosts.get(node).address);

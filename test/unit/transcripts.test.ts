@@ -7,6 +7,7 @@
 //   > edit OLD => NEW    changes the text of the plan; \n is a line end
 //   > file PATH TEXT     writes a file beside the plan
 //   > lose NODE | cut NODE | kill-agent NODE | kill SERVICE NODE | spoil SERVICE NODE
+//   > outdate NODE …     gives those nodes agents of another version
 //   > recover [NODE] | later DAYS
 //   > validate K=V …     prints the plan's warnings, or its faults
 //   > jam SERVICE NODE   ends the server of a set that agents fail over, and keeps it from starting
@@ -92,6 +93,7 @@ async function play(planText, commands) {
     'mark-failed': (service, node) => simulation.markFailed(service, node),
     cut: (node) => Object.assign(cloud.machineNamed(node), { isCutOff: true }),
     'kill-agent': (node) => Object.assign(cloud.machineNamed(node), { agent: 'stopped' }),
+    outdate: (...nodes) => nodes.map((node) => Object.assign(cloud.machineNamed(node), { isOutdated: true })),
     kill: (service, node) => Object.assign(member(service, node), { process: undefined }),
     spoil: (service, node) => Object.assign(member(service, node), { isBooted: false }),
   };

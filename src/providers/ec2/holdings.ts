@@ -73,10 +73,10 @@ export class Holdings {
   }
 
   /** Gives the instance once it runs. */
-  async launch(context: LaunchContext): Promise<Instance> {
+  async launch(context: LaunchContext, userData: string | undefined): Promise<Instance> {
     const { cloud, signal } = this;
     const isNew = this.handle.privateAddress === undefined;
-    const id = this.handle.instance ?? (await this.obtain(context));
+    const id = this.handle.instance ?? (await this.obtain(context, userData));
     await this.remember(context, { instance: id });
     context.progress(`waiting for ${id} to run`);
     const started = async () => {
@@ -88,7 +88,9 @@ export class Holdings {
       (await awaiting(started, STATE_CHANGE_MS, signal));
     if (instance?.State?.Name !== 'running') {
       const why = instance?.StateReason?.Message ? `: ${instance.StateReason.Message}` : '';
-      const hint = `"muster replace ${this.node.spec.name}" makes another.`;
+      const hasEnded = !instance || isEnding(instance);
+      if (hasEnded) await context.remember({ hasEnded });
+      const hint = hasEnded ? 'The next run makes another.' : `"muster replace ${this.node.spec.name}" makes another.`;
       throw new MusterError('failed', `${id} is ${instance?.State?.Name ?? 'gone'}, and does not run${why}`, hint);
     }
     await this.retag(context, instance);
@@ -132,14 +134,14 @@ export class Holdings {
     await Promise.all(addresses.map((address) => release(cloud, address, signal)));
   }
 
-  private async obtain(context: LaunchContext): Promise<string> {
+  private async obtain(context: LaunchContext, userData: string | undefined): Promise<string> {
     const { cloud } = this;
     const { instanceAskedMs: earlier } = this.handle;
     const find = async () => (await this.instances())[0];
     const found = earlier !== undefined && (await (cloud.honoursTokens ? find() : this.visible(find, earlier)));
     if (found) return found.InstanceId ?? '';
     context.progress('asking for a machine');
-    const request = requestOf(this.node, this.deployment);
+    const request = requestOf(this.node, this.deployment, userData);
     const run = await this.intend(context, 'instanceAskedMs', 'to launch a machine', (api, options) =>
       api.runInstances(request, options),
     );

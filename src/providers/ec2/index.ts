@@ -17,8 +17,8 @@ import { countKeys, namesOf } from '../counted.ts';
 import type { PoolContext, ProviderDefinition } from '../interface.ts';
 import { fileAt, hostKeys, loginKeys, loginOf, workplaceOf } from '../ssh/login.ts';
 import type { Access, Machine } from './spec.ts';
+import { LARGEST_USER_DATA_BYTES } from './user-data.ts';
 
-const LARGEST_USER_DATA_BYTES = 16_384;
 /** EC2 allows 50, and Muster has five. */
 const MOST_TAGS = 45;
 const BOOT_MS = 300_000;
@@ -78,12 +78,14 @@ type Cloud = z.output<z.ZodMiniObject<typeof cloudKeys>>;
 
 export const ec2: ProviderDefinition<typeof poolKeys> = {
   name: 'ec2',
+  installs: ['remote', 'init_script', 'provided', 'none'],
   poolKeys,
   nodes(settings, context) {
     const { ec2: cloud = {}, ssh = {} } = settings;
     check(cloud, context);
     const machine: Machine = {
-      ...workplaceOf(settings),
+      // User data is run as root.
+      ...workplaceOf(context.install === 'init_script' ? { ...settings, become: true } : settings),
       region: cloud.region ?? '',
       endpoint: cloud.endpoint,
       image: cloud.image ?? '',

@@ -5,13 +5,14 @@ import { MusterError, Unreachable } from '../../base/errors.ts';
 import { groupBy } from '../../base/group.ts';
 import type { Host } from '../../host/interface.ts';
 import { ShellHost } from '../../host/shell-host.ts';
-import type { NodeSpec } from '../../plan/model.ts';
+import { brokerOf, type NodeSpec } from '../../plan/model.ts';
 import type { NodeRecord } from '../../planner/records.ts';
 import { SshDialer } from '../../transports/ssh.ts';
 import type { Asset, LaunchContext, Provider, ProviderContext } from '../interface.ts';
 import { openSite } from '../ssh/site.ts';
 import type { Cloud } from './cloud.ts';
 import { accessOf, type Handle, handleOf, machineOf, TAGS } from './spec.ts';
+import { checkSize, userDataOf } from './user-data.ts';
 
 /** The SDK takes long to load, and a run in which every machine answers has no use for it. */
 const sdk = async () => ({ ...(await import('./cloud.ts')), ...(await import('./holdings.ts')) });
@@ -25,7 +26,7 @@ const addressesOf = ({ PrivateIpAddress, PublicIpAddress, Placement }: Instance)
 const cloudKeyOf = (spec: NodeSpec) =>
   JSON.stringify([machineOf(spec).endpoint, machineOf(spec).region, accessOf(spec).profile]);
 
-/** A machine is an instance that Muster makes, and reaches by SSH. */
+/** A machine is an instance that Muster makes, and reaches by SSH or through the broker. */
 export class Ec2Provider implements Provider {
   private readonly context: ProviderContext;
   private readonly dialer = new SshDialer();
@@ -42,22 +43,34 @@ export class Ec2Provider implements Provider {
     const subnet = this.subnetFor(node, context.nodes);
     const { holdings, account } = await this.holdingsOf(node, signal);
     await holdings.remember(context, { account, subnet });
-    const found = addressesOf(await holdings.launch(context));
+    const couriers = brokerOf(node.spec) && (await this.context.couriers());
+    const isScripted = node.spec.install?.method === 'init_script';
+    const script = isScripted
+      ? await couriers?.invite(node, context, holdings.handle.instance !== undefined)
+      : undefined;
+    const userData = userDataOf(machineOf(node.spec).userData, script);
+    checkSize(userData);
+    const found = addressesOf(await holdings.launch(context, userData));
     if (machineOf(node.spec).hasPublicAddress) found.publicAddress = await holdings.attachAddress(context);
     await holdings.remember(context, found);
+    const address = found.privateAddress ?? '';
+    if (couriers)
+      return { ...(await (await couriers[isScripted ? 'receive' : 'enrol'](node, context)).claim(signal)), address };
     context.progress('logging in');
     const { site, pin } = await this.open(holdings.node, signal);
     await holdings
       .remember(context, { pin })
       .catch((error) => site.transport.close().then(() => Promise.reject(error)));
-    return { ...(await ShellHost.claim(site, signal)), address: found.privateAddress ?? '' };
+    return { ...(await new ShellHost(site).claim(signal)), address };
   }
 
   /** The cloud is asked only about a machine that does not answer, so its outage holds up no other work. */
   async connect(node: NodeRecord, signal: AbortSignal): Promise<Host | undefined> {
     const { instance: id = '', pin, publicAddress } = handleOf(node);
-    if (pin === undefined) return undefined;
+    const isCalling = brokerOf(node.spec) !== undefined;
+    if (pin === undefined && !isCalling) return undefined;
     try {
+      if (isCalling) return await (await this.context.couriers()).connect(node, signal);
       return new ShellHost((await this.open(node, signal)).site);
     } catch (silence) {
       if (!(silence instanceof Unreachable)) throw silence;
@@ -69,7 +82,7 @@ export class Ec2Provider implements Provider {
       if (!instance || (await sdk()).isEnding(instance)) return undefined;
       if (state !== 'running')
         throw new Unreachable('permanent', `its instance ${id} is ${state}`, 'Start it again, or replace the node.');
-      if (instance.PublicIpAddress === publicAddress) throw silence;
+      if (isCalling || instance.PublicIpAddress === publicAddress) throw silence;
       // One that was stopped and started has a new public address, and the same host key.
       return new ShellHost(
         (await this.open({ ...node, handle: { ...node.handle, ...addressesOf(instance) } }, signal)).site,

@@ -19,16 +19,8 @@ export function tagsOf({ id, spec }: NodeRecord, deployment: Deployment): Tag[] 
   return Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
 }
 
-export function requestOf(node: NodeRecord, deployment: Deployment): RunInstancesRequest {
-  const {
-    image,
-    type,
-    key,
-    securityGroups: groups,
-    instanceProfile: profile,
-    volumes,
-    userData,
-  } = machineOf(node.spec);
+export function requestOf(node: NodeRecord, deployment: Deployment, userData: string | undefined): RunInstancesRequest {
+  const { image, type, key, securityGroups: groups, instanceProfile: profile, volumes } = machineOf(node.spec);
   const Tags = tagsOf(node, deployment);
   const mappings = volumes.map(({ device, size, type, iops, encrypted }) => ({
     DeviceName: device,

@@ -3,6 +3,7 @@ import type { ProviderDefinition } from '../interface.ts';
 
 export const local: ProviderDefinition<typeof countKeys> = {
   name: 'local',
+  installs: ['remote', 'none'],
   poolKeys: countKeys,
   nodes: (pool, context) => namesOf(pool, context).map((node) => ({ ...node, machine: {}, access: {} })),
   create: async (context) => new (await import('./provider.ts')).LocalProvider(context),

@@ -30,7 +30,7 @@ export class LocalProvider implements Provider {
     this.taken ??= new Set([...nodes].map(({ address }) => address));
     const address = node.spec.name === CONTROLLER ? LOOPBACK : this.freeAddress(node, this.taken);
     if (node.handle.host === undefined) await remember({ host: hostname() });
-    return { ...(await ShellHost.claim(await this.reach(node, signal), signal)), address };
+    return { ...(await new ShellHost(await this.reach(node, signal)).claim(signal)), address };
   }
 
   async connect(node: NodeRecord, signal: AbortSignal): Promise<Host> {

@@ -23,6 +23,7 @@ const poolKeys = {
 
 export const ssh: ProviderDefinition<typeof poolKeys> = {
   name: 'ssh',
+  installs: ['remote', 'none'],
   poolKeys,
   nodes(settings, context) {
     const { pool, fault, isGiven } = context;

@@ -28,7 +28,7 @@ export class SshProvider implements Provider {
       await site.transport.close();
       throw error;
     }
-    return { ...(await ShellHost.claim(site, signal)), address };
+    return { ...(await new ShellHost(site).claim(signal)), address };
   }
 
   async connect(node: NodeRecord, signal: AbortSignal): Promise<Host | undefined> {

@@ -1,0 +1,173 @@
+// Takes an agent from one state to the next. Each is on record before its work begins.
+
+import type { AgentPhase } from '../../lib/fleet.js';
+import { timestamp } from '../base/clock.ts';
+import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
+import type { AgentChore, Host } from '../host/interface.ts';
+import { brokerOf } from '../plan/model.ts';
+import { agentStateOf, mayFollow, OPENINGS } from '../planner/agent-states.ts';
+import { hasNewBroker } from '../planner/nodes.ts';
+import { agentOf } from '../planner/observed.ts';
+import { courierOf, type NodeRecord, usesAgent } from '../planner/records.ts';
+import type { AgentWork } from '../planner/steps.ts';
+import { hostOf, nodeOf, type StepContext } from './context.ts';
+import { errandOf } from './node-steps.ts';
+
+export async function tendAgent(context: StepContext, { node, verb }: AgentWork): Promise<void> {
+  const step = new AgentStep(context, node);
+  await step.begin(verb);
+  try {
+    await step[verb]();
+  } catch (error) {
+    const cause = context.ledger.redactor.text(messageOf(context.signal.aborted ? context.signal.reason : error));
+    await step.enter('failed', cause).catch(() => {});
+    throw error;
+  }
+  if (verb !== 'install' && verb !== 'remove') context.observer.observed.tended.add(node);
+}
+
+class AgentStep {
+  private readonly context: StepContext;
+  private readonly name: string;
+  private state: AgentPhase;
+
+  constructor(context: StepContext, name: string) {
+    this.context = context;
+    this.name = name;
+    this.state = agentStateOf(this.node, this.seen).state;
+  }
+
+  async begin(verb: AgentWork['verb']): Promise<void> {
+    if (verb !== 'install') return this.enter(OPENINGS[verb === 'remove' ? 'delete' : verb]);
+    const opening = (['starting', 'configuring', 'creating'] as const).find((each) => mayFollow(this.state, each));
+    // None: it was started behind Muster's back, as by a reboot.
+    if (opening) await this.enter(opening);
+  }
+
+  async enter(state: AgentPhase, cause?: string): Promise<void> {
+    if (state !== this.state && !mayFollow(this.state, state))
+      throw new Error(`the agent on ${this.name} cannot go from ${this.state} to ${state}`);
+    await this.save({ agent: { state, since: timestamp(this.context.world.clock), cause } });
+    this.state = state;
+  }
+
+  async install(): Promise<void> {
+    if (!agentOf(this.seen)) await this.do('create', 'configure', 'start');
+    await this.awaitAnswer();
+  }
+
+  async create(): Promise<void> {
+    const { context, node } = this;
+    if (brokerOf(node.spec) && courierOf(node)?.state !== 'enrolled') {
+      const host = await (await context.fleet.couriers()).enrol(node, errandOf(context, this.name));
+      context.fleet.adopt(node, host);
+      if ((await host.inspect(false, context.signal)).state === 'gone') {
+        const hint = `If it was wiped, "muster repair" makes a new node of it.`;
+        throw new MusterError('failed', `the machine that has called does not have the folder of ${this.name}`, hint);
+      }
+    }
+    await this.do('create');
+    await this.enter('created');
+  }
+
+  async configure(): Promise<void> {
+    await this.do('configure');
+    await this.enter('configured');
+  }
+
+  async start(): Promise<void> {
+    await this.do('start');
+    await this.awaitAnswer();
+  }
+
+  async stop(): Promise<void> {
+    await this.do('stop');
+    await this.enter('stopped');
+  }
+
+  async restart(): Promise<void> {
+    await this.do('start');
+    await this.enter('restarted');
+    await this.awaitAnswer();
+  }
+
+  async upgrade(): Promise<void> {
+    const { context, seen } = this;
+    const { agents: order } = context.goal;
+    await this.renewCourier();
+    if (order || !agentOf(seen)?.isCurrent) {
+      context.progress('handing over');
+      const upgrade = { bundle: context.bundle, keepsOld: order?.keepsOld, isRollback: order?.isRollback };
+      await (await this.host()).upgradeAgent(upgrade, context.signal).catch(async (error) => {
+        // What comes next may need the old one, which has only just been started again.
+        if (agentOf(seen)) await (await this.host()).awaitAgent(context.signal).catch(() => {});
+        throw error;
+      });
+    }
+    await this.enter('upgraded');
+    await this.awaitAnswer();
+  }
+
+  /** A dead host does not stop it, and loses its way in at the broker. */
+  async delete(): Promise<void> {
+    const { context, name } = this;
+    const { ledger, fleet, signal } = context;
+    const hasMembers = [...ledger.members.values()].some((member) => member.node === name && usesAgent(member));
+    const isSilent = this.seen?.state === 'unreachable';
+    if (this.seen?.state === 'up') await (await this.host()).removeAgent(hasMembers, signal);
+    const errand = errandOf(context, name);
+    const isClean = !courierOf(this.node) || (await (await fleet.couriers()).dismiss(this.node, errand, isSilent));
+    if (isSilent || !isClean)
+      errand.warn(`${name} does not answer, so its agent was not taken off it, and may still run`);
+    await this.enter('deleted');
+  }
+
+  async remove(): Promise<void> {
+    await (await this.host()).removeAgent(false, this.context.signal);
+    await this.save({ agent: undefined });
+    this.context.observer.observed.nodes.set(this.name, { state: 'up' });
+  }
+
+  private async renewCourier(): Promise<void> {
+    const { context, node, seen, name } = this;
+    const spec = context.plan.nodes.find((each) => each.name === name);
+    const wanted = spec && hasNewBroker(spec, node.spec) ? spec : node.spec;
+    const broker = brokerOf(wanted);
+    if (!broker || (wanted === node.spec && !(seen?.state === 'up' && seen.hasOldCourier))) return;
+    const earlier = await context.fleet.connect(node).catch((error) => {
+      if (!(error instanceof Unreachable)) throw error;
+    });
+    await earlier?.close();
+    context.fleet.adopt(node, await (await context.fleet.couriers()).renew(node, broker, errandOf(context, name)));
+    await this.save({ spec: { ...node.spec, install: wanted.install } });
+    if (seen?.state === 'up') context.observer.observed.nodes.set(name, { ...seen, hasOldCourier: false });
+  }
+
+  private async do(...chores: AgentChore[]): Promise<void> {
+    const warning = await (await this.host()).tendAgent(chores, this.context.signal);
+    if (warning) this.context.emit({ type: 'warning', message: warning });
+  }
+
+  private async awaitAnswer(): Promise<void> {
+    const agent = await (await this.host()).awaitAgent(this.context.signal);
+    await this.enter('started');
+    this.context.observer.sawAgent(this.name, agent);
+  }
+
+  private save(changes: Partial<NodeRecord>): Promise<void> {
+    const { journal } = this.context;
+    return journal.commit(journal.set('nodes', this.name, { ...this.node, ...changes }));
+  }
+
+  private host(): Promise<Host> {
+    return hostOf(this.context, this.name);
+  }
+
+  private get node(): NodeRecord {
+    return nodeOf(this.context, this.name);
+  }
+
+  private get seen() {
+    return this.context.observer.observed.nodes.get(this.name);
+  }
+}
