@@ -155,7 +155,8 @@ export async function awaitService(context: Steered, service: Service, member: M
   if (!member.seat || !hadLeader) return;
   await steer(context, service, (sight) => {
     const seat = sight.seatOf(member);
-    if (!seat || (seat.isUp && hasQuorum(sight.around(seat).view))) return undefined;
+    // One whose removal was begun may not follow until it has joined again, which comes after this.
+    if (!seat || seat.isLeaving || (seat.isUp && hasQuorum(sight.around(seat).view))) return undefined;
     throw new Unreachable('transient', sight.view.failover?.detail ?? seat.detail ?? 'it does not follow the leader');
   });
 }

@@ -76,6 +76,7 @@ export interface Seat {
   position?: number;
   /** These are for a set that does not vote. `lag` is how far it is behind the leader, and `detail` what it is busy with. */
   isLed?: boolean;
+  isLeaving?: boolean;
   lag?: number;
   detail?: string;
   /** These are for a sharded service: the id of its set, and the node whose server has it. */

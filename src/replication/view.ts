@@ -34,6 +34,7 @@ export function seeSet(charter: Charter, all: States): SetView {
       address,
       // The leader may drop a leaver just after this look. A plan that wants it back has to take the mark off.
       isVoter: id === leader || (isVoter && !isLeaving),
+      isLeaving,
       isUp: hasLeader ? id === leader || isFollowing : state?.isWhole === true && state.position !== undefined,
       position,
       lag: isBehind ? Math.max(0, (leaders.position ?? 0) - position) : undefined,

@@ -95,7 +95,7 @@ describe('the checks catch a planted bug', () => {
   });
 
   test('a once program whose start is not recorded', async () => {
-    const plant = rewriting((write) => (says(write, 'started') ? [] : write));
+    const plant = rewriting((write) => (write.put?.includes('/once/') && says(write, 'started') ? [] : write));
     await expect(crashEverywhere(first, plant)).rejects.toThrow('the once program ran twice');
   });
 
