@@ -1,5 +1,6 @@
 import { parseArgs } from 'node:util';
 import { boot } from './boot/index.ts';
+import { cloudinitd } from './cloudinitd.ts';
 import { consensus } from './consensus.ts';
 import { failover } from './failover/index.ts';
 import { form } from './groups/form.ts';
@@ -15,6 +16,7 @@ import { TOOLS } from './support/tools.ts';
 const BENCHMARKS = {
   help,
   plan,
+  cloudinitd,
   grow,
   form,
   idle,

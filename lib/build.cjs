@@ -4,6 +4,7 @@ const { dirname, join } = require('node:path');
 const ENTRY_POINTS = {
   cli: 'src/cli/main.ts',
   verbs: 'src/cli/run.ts',
+  cloudinitd: 'src/cli/cloudinitd/main.ts',
   api: 'src/api/index.ts',
   agent: 'src/agent/main.ts',
   courier: 'src/courier/main.ts',

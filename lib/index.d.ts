@@ -222,6 +222,8 @@ export interface MachineHistory {
   id: string;
   provider: string;
   address: string | null;
+  /** Its id in its cloud. */
+  instance?: string;
   launched: string;
   /** When its provider confirmed that it was gone, or it was abandoned. */
   ended: string | null;
@@ -332,9 +334,12 @@ export declare function init(options?: { file?: string; name?: string }): Promis
 export interface Imported {
   /** The text of a plan file. */
   plan: string;
-  /** The variables that the plan does not have, each with the hosts that have it. */
+  /** The variables that the plan does not have, each with the hosts or services that have it. */
   omitted: { variable: string; hosts: string[]; reason: string }[];
 }
 
-/** Turns an inventory of ansible-cartridge into a plan. It writes nothing. */
-export declare function importPlan(file: string, options?: { name?: string; signal?: AbortSignal }): Promise<Imported>;
+/** Turns an inventory of ansible-cartridge, or a launch plan of cloudinit.d, into a plan. It writes nothing. */
+export declare function importPlan(
+  file: string,
+  options?: { name?: string; vars?: Record<string, Json>; signal?: AbortSignal },
+): Promise<Imported>;

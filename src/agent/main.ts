@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline';
 import { systemClock } from '../base/clock.ts';
 import { digestBytes } from '../base/digest.ts';
 import { splitEndpoint } from '../base/endpoint.ts';
-import { explain, MusterError, messageOf } from '../base/errors.ts';
+import { codeOf, explain, MusterError, messageOf } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
 import { Agent, log } from './agent.ts';
 import { type Envelope, FAILURE, type Reply, type Results, SOCKET } from './protocol.ts';
@@ -59,6 +59,13 @@ function relay(endpoint: string | undefined): void {
   process.stdin.pipe(socket).pipe(process.stdout);
 }
 
+/** Prints a line if the machine there is alive, which a refusal shows as well as a connection. */
+function knock(endpoint = ''): void {
+  const end = (isAlive: boolean) => (isAlive ? void report(Promise.resolve('alive')) : process.exit(1));
+  connect(splitEndpoint(endpoint), () => end(true)).on('error', (error) => end(codeOf(error) === 'ECONNREFUSED'));
+  process.stdin.on('end', () => end(false)).resume();
+}
+
 /** Beside the agent that serves: shows that this one could take over. It changes nothing. */
 async function rehearse(): Promise<string> {
   const [{ drivers }] = await Promise.all([import('../drivers/index.ts'), import('./replica.ts'), import('./peer.ts')]);
@@ -95,6 +102,7 @@ async function report(outcome: Promise<string>): Promise<never> {
 }
 
 if (process.argv[2] === 'relay') relay(process.argv[3]);
+else if (process.argv[2] === 'knock') knock(process.argv[3]);
 else if (process.argv[2] === 'rehearse') void report(rehearse());
 else if (process.argv[2] === 'ping') void report(ping());
 else if (process.argv[2] === 'plugin') {

@@ -36,7 +36,7 @@ function toApply(ledger: Ledger, loaded: LoadedTarget, { takeOver = false, adopt
 }
 
 /** With the wrong `--state`, or a ledger that is lost, a second copy would be launched beside the first. */
-function checkNoStrays({ strays, preview }: Survey): void {
+export function checkNoStrays({ strays, preview }: Survey): void {
   const machines = strays.filter(({ kind }) => kind === 'machine').map(({ id, node }) => `${id} (${node})`);
   if (machines.length === 0) return;
   const message = `this ledger has no "${preview.deployment}", and yet machines are tagged for it: ${listSome(machines)}`;

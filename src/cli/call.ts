@@ -1,6 +1,6 @@
 // What every verb is given, and what it starts and ends with.
 
-import type { Deployment, Preview, RunOptions, RunResult } from '../../lib/index.js';
+import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { deployment, MusterError } from '../api/index.ts';
 import { typed } from '../base/typed.ts';
 import { showProgress } from './progress.ts';
@@ -64,14 +64,19 @@ export interface Call {
   signal: AbortSignal;
 }
 
-export function target({ file, name, state, varFile, var: pairs = [] }: Flags): Deployment {
+export function varsOf({ var: pairs = [] }: Flags): Record<string, Json> {
   const vars = pairs.map((pair) => {
     const [, key, value = ''] = /^([\w-]+)=(.*)$/s.exec(pair) ?? [];
     // Not quoted, as it may be a secret.
     if (!key) throw new MusterError('invalid', '--var takes KEY=VALUE');
     return [key, typed(value)];
   });
-  return deployment({ file, name, state, varFiles: varFile, vars: Object.fromEntries(vars) });
+  return Object.fromEntries(vars);
+}
+
+export function target(flags: Flags): Deployment {
+  const { file, name, state, varFile } = flags;
+  return deployment({ file, name, state, varFiles: varFile, vars: varsOf(flags) });
 }
 
 export function warn({ json }: Flags, warnings: string[]): void {

@@ -181,7 +181,11 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('--pid-file <path>', 'is locked, which bars a second copy')
     .option('--accept-data-loss', 'let SIGQUIT take the last member out of a group')
     .option('--no-clustering', 'join nothing, and wait to be stopped');
-  verb('Bring in:', 'import', 'print a plan for an inventory of ansible-cartridge').argument('<inventory>');
+  verb(
+    'Bring in:',
+    'import',
+    'print a plan for an inventory of ansible-cartridge, or a launch plan of cloudinit.d',
+  ).argument('<file>');
   verb('Bring in:', 'certificate', 'let a machine that runs muster join use the cluster store')
     .argument('<holder>', 'a name for it. The same name again renews it')
     .option('--cluster-key <key>', 'as for join')

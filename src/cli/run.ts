@@ -1,21 +1,17 @@
 import type { ErrorCode, Problem } from '../../lib/index.js';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
 import type { Flags } from './call.ts';
-import { plain, print, printError } from './terminal.ts';
+import { interruption, plain, print, printError } from './terminal.ts';
 import { type Verb, verbs } from './verbs.ts';
 
 export { complete, completionScript } from './completion.ts';
 
 const EXIT_CODES: Record<ErrorCode, number> = { invalid: 1, failed: 1, interrupted: 1, refused: 3, locked: 4 };
 
-/** Runs a verb. The first interruption stops it in good order, and a second at once. */
 export async function run(verb: Verb, operands: string[], flags: Flags): Promise<void> {
-  const interruption = new AbortController();
-  const interrupt = () => (interruption.signal.aborted ? process.exit(EXIT_CODES.interrupted) : interruption.abort());
-  for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, interrupt);
   process.on('uncaughtException', (error) => process.exit(report(error, flags)));
   try {
-    await verbs[verb]({ operands, flags, signal: interruption.signal });
+    await verbs[verb]({ operands, flags, signal: interruption() });
   } catch (error) {
     process.exitCode = report(error, flags);
   }

@@ -57,3 +57,11 @@ export async function askHidden(question: string, signal: AbortSignal): Promise<
   if (answer === undefined) throw new MusterError('interrupted', 'interrupted, so nothing was changed');
   return answer;
 }
+
+/** The first interruption stops a verb in good order, and a second at once. */
+export function interruption(): AbortSignal {
+  const controller = new AbortController();
+  const interrupt = () => (controller.signal.aborted ? process.exit(1) : controller.abort());
+  for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, interrupt);
+  return controller.signal;
+}

@@ -2,7 +2,7 @@ import type { Json } from '../../lib/index.js';
 import { importPlan, init, list, MusterError } from '../api/index.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
-import { type Call, change, show, target, warn } from './call.ts';
+import { type Call, change, show, target, varsOf, warn } from './call.ts';
 import { fleetVerbs } from './fleet-verbs.ts';
 import { groupVerbs } from './group-verbs.ts';
 import { setVerbs } from './set-verbs.ts';
@@ -27,10 +27,11 @@ export const verbs = {
   },
 
   async import({ operands: [file = ''], flags, signal }: Call) {
-    const imported = await importPlan(file, { name: flags.name, signal });
+    const imported = await importPlan(file, { name: flags.name, vars: varsOf(flags), signal });
     show(flags, imported, ({ plan }) => plan.trimEnd());
     const { omitted } = imported;
-    const whose = (hosts: string[]) => (hosts.length > 3 ? counted(hosts.length, 'host') : hosts.join(', '));
+    const whose = (hosts: string[]) =>
+      hosts.slice(0, 3).join(', ') + (hosts.length > 3 ? ` and ${hosts.length - 3} more` : '');
     warn(
       flags,
       omitted.map(({ variable, hosts, reason }) => `not carried over: ${variable} (${whose(hosts)}): ${reason}`),

@@ -14,7 +14,7 @@ import type { CourierRecord, NodeRecord } from '../planner/records.ts';
 import type { Login as SshLogin, SshMachine } from '../providers/ssh/login.ts';
 import { type Desk, enrolmentOf, unlessFailed } from './desk.ts';
 import type { Errand } from './interface.ts';
-import { Line } from './line.ts';
+import { Line, type Listener } from './line.ts';
 import { Management, ticketObjectsOf } from './management.ts';
 import { inParts, ticketOf } from './protocol.ts';
 import * as scripts from './scripts.ts';
@@ -37,7 +37,9 @@ export class Admission {
     const isLive = state === 'enrolled' || (state === 'invited' && (isSent || expiresMs > systemClock.now()));
     // The script may have been run while no Muster was waiting.
     if (!isLive && !(state === 'invited' && (await this.answers(node, errand.signal)))) await this.offer(node, errand);
+    const { deployment } = this.desk.context;
     return scripts.installScript({
+      folder: `${(node.spec.machine as SshMachine).workDir}/${deployment.name}/.courier-${node.spec.name}-${deployment.id.slice(0, 8)}`,
       ...this.desk.placeOf(node),
       broker: enrolmentOf(node).broker,
       ticket: { name: ticketOf(this.desk.nameOf(node)), password: this.desk.recordOf(node)?.ticket ?? '' },
@@ -80,6 +82,8 @@ export class Admission {
   }
 
   async enrol(node: NodeRecord, errand: Errand): Promise<Host> {
+    if (await this.isSpent(node, errand.signal))
+      await errand.remember({ courier: { ...(this.desk.recordOf(node) as CourierRecord), expiresMs: 0 } });
     const script = await this.invite(node, errand);
     const { state, expiresMs = 0 } = this.desk.recordOf(node) ?? {};
     if (state === 'invited' && expiresMs > systemClock.now()) {
@@ -104,17 +108,10 @@ export class Admission {
     await management.provide(name, record.password);
     await management.provideTicket(name, record.ticket);
     const parts = nodeBinary ? await this.partsOf(nodeBinary) : [];
-    const { deployment } = this.desk.context;
-    const folder = `${(node.spec.machine as SshMachine).workDir}/${deployment.name}/.courier-${node.spec.name}-${deployment.id.slice(0, 8)}`;
-    const installer = scripts.installerOf(
-      this.desk.placeOf(node),
-      folder,
-      this.desk.loginOf(node, broker),
-      parts.length,
-    );
+    const installer = scripts.installerOf(this.desk.placeOf(node), this.desk.loginOf(node, broker), parts.length);
     const expiresMs = systemClock.now() + timeoutMs;
     await this.lay(broker, ticketOf(name), [Buffer.from(installer), ...parts], timeoutMs, signal);
-    await remember({ courier: { ...record, expiresMs } });
+    await remember({ courier: { ...record, expiresMs, messages: 1 + parts.length } });
   }
 
   /** With no messages, it shows that the broker takes AMQP connections. */
@@ -132,6 +129,20 @@ export class Admission {
     });
     await line.open({ signal });
     await within(confirmed as Promise<void>, PARCEL_MS, 'the broker', signal).finally(() => line.close());
+  }
+
+  /** Whether its script has taken the installer, which may then have failed. */
+  private async isSpent(node: NodeRecord, signal: AbortSignal): Promise<boolean> {
+    const { state, expiresMs = 0, messages } = this.desk.recordOf(node) ?? {};
+    if (state !== 'invited' || expiresMs <= systemClock.now()) return false;
+    let left: number | undefined;
+    const setUp: Listener['setUp'] = async (channel) => {
+      left = (await channel.checkQueue(ticketOf(this.desk.nameOf(node)))).messageCount;
+    };
+    const line = new Line(enrolmentOf(node).broker, { setUp });
+    await line.open({ signal }).catch(unlessFailed);
+    await line.close();
+    return left !== messages;
   }
 
   private partsOf(binary: string): Promise<Buffer[]> {

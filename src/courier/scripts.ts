@@ -1,9 +1,9 @@
 // The sh by which a courier gets onto a machine, is replaced there, and goes.
 
 import { bundleOf, daemonScript, findNode, OLDEST_NODE, writing } from '../host/daemon.ts';
-import { pathWord, type Site } from '../host/site.ts';
+import type { Site } from '../host/site.ts';
 import type { Broker } from '../plan/model.ts';
-import { quote } from '../transports/quote.ts';
+import { pathWord, quote } from '../transports/quote.ts';
 import { COURIER_FORMAT, type Login, SETTINGS } from './protocol.ts';
 
 /** How long a new courier has to be seen working, before the old one is put back. */
@@ -19,6 +19,7 @@ export const settingsOf = (login: Login): string => JSON.stringify({ format: COU
 export interface Invitation extends Place {
   broker: Broker;
   ticket: { name: string; password: string };
+  folder: string;
   needsRoot: boolean;
   bringsNode: boolean;
 }
@@ -27,7 +28,7 @@ export interface Invitation extends Place {
  * What the user, or user data, runs. Its credential is good only for taking the installer off a queue, where that lies
  * for a limited time. All is checked before it is spent. It is one subshell, so that it can be pasted into a terminal.
  */
-export function installScript({ deployment, node, broker, ticket, needsRoot, bringsNode }: Invitation): string {
+export function installScript({ deployment, node, broker, ticket, folder, needsRoot, bringsNode }: Invitation): string {
   const url = `${broker.management}/api/queues/${[broker.vhost, ticket.name].map(encodeURIComponent).join('/')}/get`;
   const checks = [
     'for tool in curl flock setsid base64 gzip; do command -v $tool >/dev/null || fail "this needs $tool"; done',
@@ -42,6 +43,10 @@ set -e
 fail() { echo "muster: $1" >&2; exit 1; }
 ${checks.filter(Boolean).join('\n')}
 user_umask=$(umask); umask 077
+export HOME="\${HOME:-$(getent passwd "$(id -u)" | cut -d: -f6)}"
+folder=${pathWord(folder)}
+mkdir -p "$folder" || fail 'see work_dir in the plan'
+[ -O "$folder" ] && [ -O "\${folder%/*}" ] && [ ! -h "$folder" ] || fail "$folder is a link, or belongs to another user"
 work=$(mktemp -d); trap 'rm -rf "$work"' EXIT
 printf %s ${quote(broker.ca ?? '')} >"$work/ca"
 take() {
@@ -54,18 +59,14 @@ take() {
 }
 take >"$work/installer"
 if [ -f "$0" ] && [ "$(wc -c <"$0")" -lt 65536 ] && sed -n 2p "$0" | grep -q '^# Lets the Muster'; then rm -f "$0" || :; fi
-[ "$(head -n 1 "$work/installer")" = '${INSTALLER_MARK}' ] || fail 'this script has been used, or has expired'
+[ "$(head -n 1 "$work/installer")" = '${INSTALLER_MARK}' ] || { rmdir "$folder" 2>/dev/null || :; fail 'this script has been used, or has expired'; }
 . "$work/installer"
 )
 `;
 }
 
 /** What that script takes, and runs. It has the lasting password. `nodeParts` follow it on the queue: a gzipped Node. */
-export const installerOf = (place: Place, folder: string, login: Login, nodeParts: number): string => `${INSTALLER_MARK}
-export HOME="\${HOME:-$(getent passwd "$(id -u)" | cut -d: -f6)}"
-folder=${pathWord(folder)}
-mkdir -p "$folder"
-[ -O "$folder" ] && [ -O "\${folder%/*}" ] && [ ! -h "$folder" ] || fail "$folder is a link, or belongs to another user"
+export const installerOf = (place: Place, login: Login, nodeParts: number): string => `${INSTALLER_MARK}
 cd "$folder"
 ${daemonOf(place)}
 stop

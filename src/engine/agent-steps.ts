@@ -4,11 +4,11 @@ import type { AgentPhase } from '../../lib/fleet.js';
 import { timestamp } from '../base/clock.ts';
 import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import type { AgentChore, Host } from '../host/interface.ts';
-import { brokerOf } from '../plan/model.ts';
+import { brokerOf, proxyOf } from '../plan/model.ts';
 import { agentStateOf, mayFollow, OPENINGS } from '../planner/agent-states.ts';
 import { hasNewBroker } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
-import { courierOf, type NodeRecord, usesAgent } from '../planner/records.ts';
+import { courierOf, type MemberRecord, type NodeRecord, usesAgent } from '../planner/records.ts';
 import type { AgentWork } from '../planner/steps.ts';
 import { hostOf, nodeOf, type StepContext } from './context.ts';
 import { errandOf } from './node-steps.ts';
@@ -112,14 +112,17 @@ class AgentStep {
   async delete(): Promise<void> {
     const { context, name } = this;
     const { ledger, fleet, signal } = context;
-    const hasMembers = [...ledger.members.values()].some((member) => member.node === name && usesAgent(member));
-    const isSilent = this.seen?.state === 'unreachable';
+    const isServed = ({ node }: MemberRecord) => node === name || proxyOf(ledger.nodes.get(node)?.spec) === name;
+    const hasMembers = [...ledger.members.values()].some((member) => isServed(member) && usesAgent(member));
+    // A run that was cut short has closed the way itself, once the agent was off the machine.
+    const isSilent = this.seen?.state === 'unreachable' && courierOf(this.node)?.state !== 'dismissing';
     if (this.seen?.state === 'up') await (await this.host()).removeAgent(hasMembers, signal);
     const errand = errandOf(context, name);
     const isClean = !courierOf(this.node) || (await (await fleet.couriers()).dismiss(this.node, errand, isSilent));
-    if (isSilent || !isClean)
-      errand.warn(`${name} does not answer, so its agent was not taken off it, and may still run`);
-    await this.enter('deleted');
+    const doubt =
+      isSilent || !isClean ? `${name} did not answer, so its agent was not taken off it, and may still run` : undefined;
+    if (doubt) errand.warn(doubt);
+    await this.enter('deleted', doubt);
   }
 
   async remove(): Promise<void> {

@@ -5,6 +5,7 @@ import type { Plan } from '../plan/model.ts';
 import type { Reviewer } from '../planner/layout.ts';
 import type { Goal } from '../planner/observed.ts';
 import type { NodeRecord } from '../planner/records.ts';
+import { withLateNodes } from '../planner/sheets.ts';
 import type { Situation } from '../planner/steps.ts';
 import type { Connections } from './connections.ts';
 import type { Journal } from './journal.ts';
@@ -39,7 +40,14 @@ export function situationOf({
   world,
 }: Pick<Run, 'plan' | 'ledger' | 'observer' | 'goal' | 'world'>): Situation {
   const review: Reviewer = (layout) => world.sharded(layout.driver.name).review(layout);
-  return { plan, records: ledger, observed: observer.observed, goal, driverOutputs: world.outputsOf, review };
+  return {
+    plan: withLateNodes(plan, ledger),
+    records: ledger,
+    observed: observer.observed,
+    goal,
+    driverOutputs: world.outputsOf,
+    review,
+  };
 }
 
 export function nodeOf({ ledger }: Run, name: string): NodeRecord {

@@ -67,7 +67,16 @@ export class Fleet {
   async inventory(specs: NodeSpec[]): Promise<Asset[]> {
     const list = async (some: NodeSpec[]) =>
       (await this.provider({ spec: some[0] as NodeSpec })).inventory?.(some, this.signal) ?? [];
-    return (await Promise.all([...groupBy(specs, ({ provider }) => provider).values()].map(list))).flat();
+    return (
+      await Promise.all(
+        [
+          ...groupBy(
+            specs.filter(({ unknown }) => !unknown),
+            ({ provider }) => provider,
+          ).values(),
+        ].map(list),
+      )
+    ).flat();
   }
 
   adopt(node: NodeRecord, host: Host): void {

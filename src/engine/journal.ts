@@ -59,10 +59,14 @@ export class Journal {
     return fresh.map((secret) => this.set('secrets', digestBytes(secret), secret));
   }
 
-  machine({ id, spec, address, launched }: NodeRecord, end?: 'destroyed' | 'abandoned'): Change {
+  machine({ id, spec, address, launched, handle }: NodeRecord, end?: 'destroyed' | 'abandoned'): Change {
     const ended = end ? timestamp(this.clock) : null;
     const machine = { name: spec.name, id, provider: spec.provider, address: address ?? null, launched, ended };
-    return this.put(`history/machines/${id}`, { ...machine, abandoned: end === 'abandoned' } satisfies MachineHistory);
+    return this.put(`history/machines/${id}`, {
+      ...machine,
+      instance: handle.instance as string | undefined,
+      abandoned: end === 'abandoned',
+    } satisfies MachineHistory);
   }
 
   /** A place in the history, for a step's start and then its end. */

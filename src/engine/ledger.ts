@@ -95,6 +95,7 @@ export class Ledger implements Records {
   readonly credentials: Records['credentials'] = this.tables.credentials;
   readonly revocations: Records['revocations'] = this.tables.revocations;
   private readonly blobs = new Map<string, Promise<Buffer>>();
+  private applied: { digest: string; plan: Promise<Plan> } | undefined;
 
   private constructor(store: Store, name: string) {
     this.store = store;
@@ -159,7 +160,9 @@ export class Ledger implements Records {
 
   async appliedPlan(): Promise<Plan> {
     const digest = this.live?.plan;
-    if (digest) return JSON.parse((await this.blob(digest)).toString());
+    if (digest && this.applied?.digest !== digest)
+      this.applied = { digest, plan: this.blob(digest).then((text) => JSON.parse(text.toString())) };
+    if (digest && this.applied) return this.applied.plan;
     const message = this.record ? `"${this.name}" has been destroyed` : `"${this.name}" has not been applied`;
     throw new MusterError('failed', message, '"muster list" shows the deployments that are kept here.');
   }

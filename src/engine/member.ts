@@ -43,7 +43,13 @@ export class ActiveMember {
       this.show(name, lines);
     };
     try {
-      return await invoke(context.ledger, await this.host(), record, { name, pid, signal: context.signal, onLines });
+      return await invoke(context.ledger, await this.host(), record, {
+        name,
+        pid,
+        signal: context.signal,
+        vars: context.plan.vars,
+        onLines,
+      });
     } finally {
       await this.keep(name, kept);
     }

@@ -2,10 +2,10 @@ import { formatDuration, timestamp } from '../base/clock.ts';
 import { isTransient, MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import { retry } from '../base/retry.ts';
 import type { Errand } from '../courier/interface.ts';
-import type { NodeSpec } from '../plan/model.ts';
+import { brokerOf, type Enrolment, type NodeSpec } from '../plan/model.ts';
 import { hasNewBroker } from '../planner/nodes.ts';
 import { courierOf, type NodeRecord } from '../planner/records.ts';
-import { nodeOf, type StepContext } from './context.ts';
+import { nodeOf, type Run, type StepContext } from './context.ts';
 
 const NEW_MACHINE_PATIENCE_MS = 120_000;
 /** A machine that has been up is not booting, so a short silence is all that is waited out. */
@@ -46,7 +46,8 @@ export function errandOf(context: StepContext, name: string): Errand {
 
 export async function launch(context: StepContext, planned: NodeSpec): Promise<void> {
   const { world, ledger, journal, fleet } = context;
-  const { name } = planned;
+  const { name, unknown } = planned;
+  if (unknown) throw new MusterError('failed', unknown);
   const save = (node: NodeRecord) => journal.commit(journal.set('nodes', name, node), journal.machine(node));
   // The id is on disk before the provider hears of it. After a crash, the provider is asked about the same id.
   if (!ledger.nodes.has(name))
@@ -77,21 +78,26 @@ export async function reach(context: StepContext, node: NodeRecord): Promise<voi
   }).catch(withWayOut(name));
 }
 
-export async function destroy(context: StepContext, node: NodeRecord, isAbandoned: boolean): Promise<void> {
+export async function destroy(context: StepContext, node: NodeRecord, mayAbandon: boolean): Promise<void> {
   const { journal, fleet, signal } = context;
-  const { name } = node.spec;
-  if (isAbandoned) {
+  const { name, isOwned } = node.spec;
+  // A cloud is always asked: the run that began this may have been killed before it could.
+  let isAbandoned = mayAbandon && !isOwned;
+  if (!isAbandoned) {
+    await journal.commit(journal.set('nodes', name, { ...node, state: 'destroying' }));
+    const provider = await fleet.provider(node);
+    const attempt = () => provider.destroy(node, () => fleet.connect(node), signal);
+    await patiently(context, KNOWN_MACHINE_PATIENCE_MS, attempt).catch((error) => {
+      isAbandoned = mayAbandon && error instanceof MusterError && !signal.aborted;
+      if (!isAbandoned) withWayOut(name)(error);
+    });
+  }
+  if (isAbandoned)
     context.emit({
       type: 'warning',
       message: `${name} was not cleaned up: whatever ran on that machine may still run`,
     });
-  } else {
-    await journal.commit(journal.set('nodes', name, { ...node, state: 'destroying' }));
-    const provider = await fleet.provider(node);
-    const attempt = () => provider.destroy(node, () => fleet.connect(node), signal);
-    await patiently(context, KNOWN_MACHINE_PATIENCE_MS, attempt).catch(withWayOut(name));
-  }
-  if (courierOf(node)) await dismiss(context, node, isAbandoned);
+  if (courierOf(node)) await dismiss(context, node, mayAbandon);
   await journal.commit(
     journal.set('nodes', name, undefined),
     journal.machine(node, isAbandoned ? 'abandoned' : 'destroyed'),
@@ -110,4 +116,18 @@ async function dismiss(context: StepContext, node: NodeRecord, isAbandoned: bool
     if (!isAbandoned || !(error instanceof Unreachable)) withWayOut(name)(error);
     errand.warn(`${name} may have left a user and queues behind, which "muster audit" finds: ${messageOf(error)}`);
   }
+}
+
+/** A new login to the same broker counts at once, also for a machine that is dead and so can take no step. */
+export async function takeUpLogins({ plan, ledger, journal }: Run): Promise<void> {
+  const planned = plan.nodes.map(brokerOf).find(Boolean);
+  const changes = [...ledger.nodes].flatMap(([name, node]) => {
+    const [{ install }, broker] = [node.spec, brokerOf(node.spec)];
+    if (!planned || broker?.management !== planned.management) return [];
+    const { user, password } = planned;
+    if (broker.user === user && broker.password === password) return [];
+    const spec = { ...node.spec, install: { ...(install as Enrolment), broker: { ...broker, user, password } } };
+    return journal.set('nodes', name, { ...node, spec });
+  });
+  await Promise.all(changes.map((change) => journal.commit(change)));
 }

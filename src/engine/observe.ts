@@ -17,6 +17,7 @@ import {
 } from '../planner/observed.ts';
 import { hasAgent, type MemberRecord, memberKey, type NodeRecord } from '../planner/records.ts';
 import { hasQuorum } from '../planner/seats.ts';
+import { withLateNodes } from '../planner/sheets.ts';
 import type { Connections } from './connections.ts';
 import type { Fleet } from './fleet.ts';
 import { observeGroup } from './groups.ts';
@@ -46,6 +47,7 @@ export class Observer {
   private readonly signal: AbortSignal;
   /** Picks the members whose `ready` programs are run. A preview runs none of the user's programs. */
   private isProbed: Probing = () => false;
+  private vars: Plan['vars'] = {};
 
   constructor({ world, ledger, fleet, stores, signal }: Omit<Connections, 'observer'>) {
     this.observed = nothingObserved(world.clock.now());
@@ -58,7 +60,8 @@ export class Observer {
 
   async observeAll(plan: Plan, isProbed: Probing): Promise<Observed> {
     this.isProbed = isProbed;
-    const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
+    this.vars = plan.vars;
+    const specs = new Map(withLateNodes(plan, this.ledger).nodes.map((spec) => [spec.name, spec]));
     const hosted = groupBy(this.ledger.members.values(), ({ node }) => node);
     const look = (node: NodeRecord) => {
       const { name } = node.spec;
@@ -175,7 +178,7 @@ export class Observer {
 
   /** A new port, name or broker may lead to the same machine. It does if the pinned key and the node's mark are there. */
   private async tryNewAccess(node: NodeRecord, spec: NodeSpec | undefined): Promise<NodeObservation | undefined> {
-    if (spec?.provider !== node.spec.provider) return undefined;
+    if (spec?.provider !== node.spec.provider || spec.unknown) return undefined;
     const [hasMoved, { install }] = [!isSameAccess(spec, node.spec), hasNewBroker(spec, node.spec) ? spec : node.spec];
     if (!hasMoved && install === node.spec.install) return undefined;
     try {
@@ -208,7 +211,7 @@ export class Observer {
     }
     if (this.isProbed(member) && staged && hasProbe(setup) && (agent || !setup.driver || isExternal(setup))) {
       const timeoutMs = Math.min(setup.probeTimeoutMs, setup.timeoutMs);
-      const call = { timeoutMs, pid: process?.pid, signal: this.signal };
+      const call = { timeoutMs, pid: process?.pid, signal: this.signal, vars: this.vars };
       const { fault, lines } = await probe(this.ledger, host, member, call);
       if (fault) return { kind: 'down', detail: [fault, ...lines.slice(-1)].join(': ').slice(0, 300) };
     }

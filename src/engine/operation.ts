@@ -17,6 +17,7 @@ import { recordFailovers } from './failovers.ts';
 import { type Change, Journal } from './journal.ts';
 import type { Ledger, Origin } from './ledger.ts';
 import { Lock } from './lock.ts';
+import { takeUpLogins } from './node-steps.ts';
 import type { Probing } from './observe.ts';
 import type { World } from './world.ts';
 
@@ -58,7 +59,7 @@ async function survey(
   const { plan } = intent;
   ledger.redactor.add(plan.secrets);
   await observer.observeAll(plan, isProbed);
-  const strays = intent.source && !ledger.live ? await fleet.inventory(plan.nodes) : [];
+  const strays = intent.source && !ledger.live && !goal.levels?.isReload ? await fleet.inventory(plan.nodes) : [];
   const situation = situationOf({ world, ledger, observer, plan, goal });
   const steps = previewSteps(situation);
   const warnings = [...(intent.source?.warnings ?? []), ...planWarnings(situation, steps)];
@@ -148,6 +149,7 @@ async function carryOut(run: Run, id: string, intent: Intent, operation: Operati
   operation.onApproved?.();
   const [startedMs, earlier] = [world.clock.now(), ledger.live?.state];
   if (intent.source) await journal.savePlan(id, plan, intent.source.origin, intent.source.blobs);
+  if (intent.source) await takeUpLogins(run);
   if (goal.isTeardown) await journal.setState('destroying');
   if (intent.record) await journal.commit(...intent.record(journal, found));
   operation.onRecorded?.();
@@ -157,7 +159,10 @@ async function carryOut(run: Run, id: string, intent: Intent, operation: Operati
   const forgotten = [...ledger.once.keys()].filter((service) => !planned.has(service));
   await Promise.all(forgotten.map((service) => journal.commit(journal.set('once', service, undefined))));
   // Work on agents alone does not finish an apply that failed.
-  await journal.setState(goal.isTeardown ? 'destroyed' : ((goal.agents && earlier) ?? 'applied'));
+  const isPartial = goal.levels && (goal.isTeardown || goal.levels.isReload || goal.levels.through !== undefined);
+  await journal.setState(
+    isPartial ? 'applying' : goal.isTeardown ? 'destroyed' : ((goal.agents && earlier) ?? 'applied'),
+  );
   const result = { deployment: ledger.name, steps, durationMs: world.clock.now() - startedMs };
   run.emit({ type: 'done', result });
   return result;

@@ -2,10 +2,14 @@ import { formatDuration } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { LineReader } from '../base/lines.ts';
 import type { Host, Program, ProgramResult } from '../host/interface.ts';
+import { invocationOf } from '../plan/cloudinitd/programs.ts';
+import type { Sheet, SheetProgram } from '../plan/cloudinitd/sheet.ts';
+import type { Plan } from '../plan/model.ts';
 import { dataOf, type MemberRecord } from '../planner/records.ts';
+import { attributesOf } from '../planner/sheets.ts';
 import { lastThatFit } from './journal.ts';
 import type { Ledger } from './ledger.ts';
-import { parseOutputs, type Written } from './written.ts';
+import { parseBootOutput, parseOutputs, type Written } from './written.ts';
 
 const QUOTED_LINES = 10;
 
@@ -28,6 +32,8 @@ export interface Invocation {
   /** The member's supervised process. */
   pid?: number | null;
   signal: AbortSignal;
+  /** The globals of a cloudinit.d plan. */
+  vars: Plan['vars'];
   /** Gets its output as it comes, with secrets hidden. */
   onLines?(lines: string[]): void;
 }
@@ -52,10 +58,11 @@ export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, c
     call.onLines?.(more);
   };
   const env = { ...environmentOf(ledger, member), ...(pid && { MUSTER_PID: String(pid) }) };
-  const command = member.setup.commands[name] ?? '';
+  const { sheet, commands } = member.setup;
+  const command = sheet ? await prepare(ledger, host, member, sheet, call) : (commands[name] ?? '');
   const onOutput: Program['onOutput'] = (chunk) => take(reader.read(chunk));
   const { exit, outputs, lastChunk } = await host.run(member, { name, command, env, timeoutMs, onOutput }, call.signal);
-  const result = { exit, written: parseOutputs(name, outputs) };
+  const result = { exit, written: sheet ? parseBootOutput(outputs) : parseOutputs(name, outputs) };
   ledger.redactor.add(result.written.secrets);
   if (lastChunk) onOutput(lastChunk);
   take(reader.end());
@@ -66,6 +73,20 @@ export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, c
     lines,
     fault: `${name} ${result.exit === 'timeout' ? timedOut : `failed with exit code ${result.exit}`}`,
   };
+}
+
+/** Fills in the references of a cloudinit.d program, as things stand now, and gives its command. */
+async function prepare(
+  ledger: Ledger,
+  host: Host,
+  member: MemberRecord,
+  sheet: Sheet,
+  { name, vars, signal }: Invocation,
+) {
+  const attributes = attributesOf({ ...(await ledger.appliedPlan()), vars }, ledger, true);
+  const { command, files } = invocationOf(sheet, name as SheetProgram, attributes);
+  if (files.length > 0) await host.stage(member, files, [], signal);
+  return command;
 }
 
 /** Asks whether a member can serve: its driver first, and then its `ready` program. */

@@ -15,7 +15,10 @@ class Waiting extends Error {}
 class Crashing extends Error {}
 
 /** Waits until the member's process stays up and its `ready` program succeeds. */
-export async function awaitReady(member: ActiveMember, isOneTry = false): Promise<void> {
+export async function awaitReady(
+  member: ActiveMember,
+  isOneTry = member.record.setup.sheet !== undefined,
+): Promise<void> {
   const { context, record } = member;
   const { timeoutMs, probeTimeoutMs } = record.setup;
   const isProbed = hasProbe(record.setup);
@@ -41,7 +44,7 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
     if (process?.isHeld) return;
     const settledAt = clock.now() + settleMs - (process?.uptimeMs ?? settleMs);
     if (isProbed) {
-      const call = { pid: process?.pid, signal };
+      const call = { pid: process?.pid, signal, vars: context.plan.vars };
       const limitMs = Math.min(tryMs, remainingMs);
       const outcome = await probe(context.ledger, await member.host(), record, { ...call, timeoutMs: limitMs });
       // One try that hangs must not use up all the time, and a slow one must still get to finish.
@@ -64,7 +67,9 @@ export async function awaitReady(member: ActiveMember, isOneTry = false): Promis
   } catch (error) {
     if (!(error instanceof Waiting || error instanceof Crashing)) throw error;
     const message =
-      error instanceof Waiting ? `not ready in ${formatDuration(timeoutMs)}: ${error.message}` : error.message;
+      error instanceof Waiting && !isOneTry
+        ? `not ready in ${formatDuration(timeoutMs)}: ${error.message}`
+        : error.message;
     const lines = [...(await processOutput(member)).slice(-7), ...(last?.lines ?? [])];
     throw new NotReady(memberFailure(record, message, lines));
   } finally {

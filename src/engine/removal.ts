@@ -1,4 +1,5 @@
 import { MusterError } from '../base/errors.ts';
+import { clearingOf } from '../plan/cloudinitd/programs.ts';
 import { isLed } from '../plan/model.ts';
 import type { Work } from '../planner/steps.ts';
 import { follow } from './attachment.ts';
@@ -25,6 +26,7 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
       await member.save({ phase: 'removing' });
     }
     await member.stop();
+    await clearStage(member);
     const files = record.files.map(([path]) => path);
     const aside = await (await member.host()).remove(record, files, record.setup.stopTimeoutMs, signal);
     const kept = record.setup.driver?.dataFolder ?? aside;
@@ -33,6 +35,16 @@ export async function remove(context: StepContext, work: Extract<Work, { kind: '
   }
   await journal.commit(journal.set('members', member.key, undefined));
   context.observer.observed.ailments.delete(member.key);
+}
+
+/** A cloudinit.d service has a folder outside its member's. */
+async function clearStage(member: ActiveMember): Promise<void> {
+  const { record, context } = member;
+  const { sheet, timeoutMs } = record.setup;
+  if (!sheet) return;
+  const program = { name: 'terminate', command: clearingOf(sheet), env: {}, timeoutMs, onOutput() {} } as const;
+  if ((await (await member.host()).run(record, program, context.signal)).exit !== 0)
+    context.emit({ type: 'warning', message: `the stage directory of ${record.service} could not be removed` });
 }
 
 async function terminate(member: ActiveMember, hasFailed: boolean): Promise<void> {
@@ -44,7 +56,7 @@ async function terminate(member: ActiveMember, hasFailed: boolean): Promise<void
   const { fault, lines } = await member.run('terminate');
   if (!fault) return;
   if (phase === 'joining' || hasFailed) {
-    const which = hasFailed ? 'was marked failed' : 'never became ready';
+    const which = hasFailed ? (record.setup.sheet ? 'has failed' : 'was marked failed') : 'never became ready';
     context.emit({ type: 'warning', message: `${service} on ${node}, which ${which}: ${fault}` });
     return;
   }

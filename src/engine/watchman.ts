@@ -35,6 +35,8 @@ export class Watchman {
   private failures = 0;
   private restsUntilMs = 0;
   private objection: string | undefined;
+  /** The ids of the machines that the last repair launched in vain. They have nothing on them yet. */
+  private duds: string[] = [];
 
   constructor(options: Watching) {
     this.options = options;
@@ -85,11 +87,17 @@ export class Watchman {
       const now = troublesIn(situation, steps);
       if (now.length === 0 || machinesIn(now) !== machinesIn(troubles)) throw new Overtaken();
     };
+    const launching = () =>
+      [...ledger.nodes.values()].flatMap(({ id, state, spec }) => (state === 'launching' && spec.isOwned ? id : []));
+    const isStillLaunching = (id: string) => launching().includes(id);
     const intend = async (): Promise<Intent> => {
       if (troubles.some(isReplaced)) throw new Overtaken();
       return {
         ...(await toRepair(ledger)),
-        goal: { replace: new Set(silent.flatMap((node) => ids.get(node) ?? [])) },
+        goal: {
+          replace: new Set([...silent.flatMap((node) => ids.get(node) ?? []), ...this.duds.filter(isStillLaunching)]),
+          isUnattended: true,
+        },
         check,
       };
     };
@@ -119,6 +127,7 @@ export class Watchman {
       if (!(error instanceof MusterError) || signal?.aborted) throw error;
       if (error.code === 'locked') return this.forget();
       if (error.code === 'refused' && !told) return this.holdBack(world, ledger, explain(error));
+      this.duds = launching();
       const pauseMs = backoffMs(++this.failures, graceMs, LONGEST_BACKOFF_MS);
       this.restsUntilMs = world.clock.now() + pauseMs;
       await tell('failed', `${error.message}\nIt is tried again in ${formatDuration(pauseMs)}`);

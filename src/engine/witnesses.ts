@@ -6,7 +6,7 @@ import type { Connections } from './connections.ts';
 const MOST_WITNESSES = 3;
 const GREETING_MS = 4000;
 
-/** For each machine that does not answer: another that its SSH server still greets, if any of a few does. */
+/** For each machine that does not answer: another that it still answers, if any of a few does. */
 export async function findWitnesses(
   { ledger, fleet, signal }: Connections,
   observed: Observed,
@@ -17,7 +17,7 @@ export async function findWitnesses(
     .filter(({ spec }) => spec.provider !== 'local')
     .slice(0, MOST_WITNESSES);
   const hears = async (witness: NodeRecord, door: string) => {
-    const line = (await fleet.connect(witness))?.tunnel(door, hasAgent(witness));
+    const line = (await fleet.connect(witness))?.knock(door, hasAgent(witness));
     if (!line) throw new Error('it has no way there');
     const greeting = new Promise((resolve, reject) => line.on('data', resolve).on('end', reject).on('error', reject));
     await within(greeting, GREETING_MS, door, signal).finally(() => line.destroy());

@@ -1,6 +1,7 @@
 import type { Json } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 import { LARGEST_OUTPUTS_BYTES } from '../host/interface.ts';
+import { bootOutputOf } from '../plan/cloudinitd/programs.ts';
 import { asText, BUILT_IN_OUTPUTS, isMap, isSecret } from '../plan/model.ts';
 
 /** What a program wrote to `$MUSTER_OUTPUT`. */
@@ -37,4 +38,10 @@ export function parseOutputs(program: string, bytes: Buffer): Written {
   return reserved
     ? fault(`the key "${reserved}", which is Muster's own,`)
     : { outputs: outputs as Written['outputs'], secrets };
+}
+
+/** The same for a cloudinit.d program. */
+export function parseBootOutput(bytes: Buffer): Written {
+  if (bytes.length <= LARGEST_OUTPUTS_BYTES) return { outputs: bootOutputOf(bytes), secrets: [] };
+  return { outputs: {}, secrets: [], error: new MusterError('failed', 'bootout.json is past the limit of 1 MB') };
 }

@@ -75,7 +75,7 @@ ${linkSqlite(site)}
 why=$(rehearse next.cjs) || refuse "the new bundle is corrupt, or does not run there: $why"
 digest=$(sha256sum <next.cjs | cut -c1-32)
 cp agent.cjs old.cjs; cp start old.start
-mv -f next.cjs agent.cjs; configure >/dev/null
+configure >/dev/null; mv -f next.cjs agent.cjs
 if { stop && rm -f ${FAILURE} && start; } >/dev/null 2>&1 &&
   [ "$(timeout ${PROOF_SECONDS} "$node" agent.cjs ping 2>/dev/null)" = "$digest" ]; then
   ${upgrade.keepsOld ? 'mv -f old.cjs kept.cjs' : 'rm -f kept.cjs'}

@@ -3,12 +3,12 @@
 
 import { MusterError } from '../base/errors.ts';
 import { within } from '../base/within.ts';
-import { quote } from '../transports/quote.ts';
+import { pathWord, quote } from '../transports/quote.ts';
 import { removeAgentScript } from './agent-install.ts';
 import { deleteScript } from './files.ts';
 import type { Member } from './interface.ts';
 import { pausesIn, REAP } from './reap.ts';
-import { foldersOf, pathWord, type Site } from './site.ts';
+import { foldersOf, type Site } from './site.ts';
 
 const STOP_GRACE_MS = 10_000;
 const REAP_PATIENCE_MS = 60_000;

@@ -39,7 +39,7 @@ done`;
 
 /** A command that writes a file whole. */
 export const writing = (name: string, content: Buffer | string): string =>
-  `${printBytes(Buffer.from(content))} >${name}.new && mv -f ${name}.new ${name}`;
+  `${printBytes(Buffer.from(content))} >${name}.new; mv -f ${name}.new ${name}`;
 
 const UNIT = `[Unit]
 Wants=network-online.target

@@ -142,6 +142,8 @@ export interface Host {
   sendSnapshot(member: Member, content: Content, signal?: AbortSignal): Promise<void>;
   /** A TCP connection from the machine: by the agent's files or, without those, by the transport. Undefined if the machine is this one. */
   tunnel(endpoint: string, hasAgent?: boolean): Duplex | undefined;
+  /** It gives something to read if a machine is alive there: to an agent, any sign of that, and otherwise a server's greeting. */
+  knock(endpoint: string, hasAgent: boolean): Duplex | undefined;
   /** Runs a command, and gives its input and output. */
   relay(command: string[]): Duplex;
   /** What a log has gained after `offset`, or else lately. */

@@ -200,6 +200,12 @@ export class ShellHost implements Host {
       : transport.forward(endpoint);
   }
 
+  knock(endpoint: string, hasAgent: boolean) {
+    return hasAgent
+      ? this.relay(['sh', `${agentFolder(this.site)}/start`, 'knock', endpoint])
+      : this.tunnel(endpoint, false);
+  }
+
   relay(command: string[]) {
     return this.site.transport.relay(command);
   }

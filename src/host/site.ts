@@ -1,6 +1,5 @@
 import { memberFolder } from '../planner/records.ts';
 import type { Transport } from '../transports/interface.ts';
-import { quote } from '../transports/quote.ts';
 import type { Member } from './interface.ts';
 
 /** One node's place on a machine. */
@@ -21,10 +20,6 @@ export interface Site {
 }
 
 export const agentFolder = (site: Site): string => `${(site.proxy ?? site).root}/agent`;
-
-/** As one sh word. `~/` is the home of the user on the machine. */
-export const pathWord = (path: string): string =>
-  path.startsWith('~/') ? `"$HOME"${quote(path.slice(1))}` : quote(path);
 
 export function foldersOf({ root }: Site, { service }: Pick<Member, 'service'>) {
   const folder = memberFolder(root, service);

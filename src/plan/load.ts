@@ -6,12 +6,13 @@ import { Redactor } from '../base/redact.ts';
 import { suggest } from '../base/suggest.ts';
 import { resolveStore } from '../etcd/access.ts';
 import { Checker } from './checker.ts';
+import { ConfPlan, confHeader, isConf } from './cloudinitd/load.ts';
 import { checkReach, readClusterStore } from './cluster-store.ts';
 import { Document } from './document.ts';
 import { keys } from './fields.ts';
 import { Files } from './files.ts';
 import { checkInstalls } from './installs.ts';
-import { asText, CONTROLLER, dig, isMap, type NodeSpec, type Plan } from './model.ts';
+import { asText, CERTIFICATE_LIFETIME_MS, CONTROLLER, CONTROLLER_NODE, dig, isMap, type Plan } from './model.ts';
 import { readNodes } from './nodes.ts';
 import { checkGroups } from './peering.ts';
 import { Problems } from './problems.ts';
@@ -54,10 +55,6 @@ export interface Loaded extends Header {
   warnings: string[];
 }
 
-const CERTIFICATE_LIFETIME_MS = 365 * 86_400_000;
-
-const controllerNode: NodeSpec = { name: CONTROLLER, roles: [], provider: 'local', machine: {}, access: {} };
-
 class PlanReader {
   private readonly options: LoadOptions;
   private readonly path: string;
@@ -67,9 +64,9 @@ class PlanReader {
   private readonly checker: Checker;
   private readonly references: References;
 
-  constructor(file: string, options: LoadOptions) {
+  constructor(file: string, text: string, options: LoadOptions) {
     this.options = options;
-    this.text = options.text ?? readText(file, file);
+    this.text = text;
     this.path = realpathSync(file);
     this.folder = dirname(resolve(file));
     const document = new Document(file, this.text, this.problems);
@@ -104,7 +101,7 @@ class PlanReader {
     checkInstalls(checker, services, nodes);
     this.checkOverrides();
     this.problems.throwIfAny();
-    if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(controllerNode);
+    if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(CONTROLLER_NODE);
     const { name, protect } = header;
     const secrets = [...references.secrets];
     const holdsSecret = (name: string) => secrets.some((secret) => secret && asText(vars[name]).includes(secret));
@@ -169,10 +166,16 @@ class PlanReader {
 }
 
 /** Reads only what it takes to find the deployment, so that it can be looked at or destroyed despite other faults. */
-export const loadHeader = (file: string, options: LoadOptions): Header => new PlanReader(file, options).header();
+export function loadHeader(file: string, options: LoadOptions): Header {
+  const text = options.text ?? readText(file, file);
+  return isConf(file, text) ? confHeader(file, text, options) : new PlanReader(file, text, options).header();
+}
 
 /** Reads and checks a plan and its files. Throws with every fault that it has. */
-export const loadPlan = (file: string, options: LoadOptions): Loaded => new PlanReader(file, options).load();
+export function loadPlan(file: string, options: LoadOptions): Loaded {
+  const text = options.text ?? readText(file, file);
+  return (isConf(file, text) ? new ConfPlan(file, text, options) : new PlanReader(file, text, options)).load();
+}
 
 export function loadVarFile(file: string): Record<string, Json> {
   const problems = new Problems();

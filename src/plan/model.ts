@@ -5,6 +5,7 @@ import type { Login } from '../courier/protocol.ts';
 import type { EtcdAccess } from '../etcd/access.ts';
 import type { HookName } from '../membership/table.ts';
 import type { Policy } from '../replication/charter.ts';
+import type { Sheet } from './cloudinitd/sheet.ts';
 
 /** The node of services that have no role: the machine on which Muster itself runs. */
 export const CONTROLLER = 'controller';
@@ -82,7 +83,16 @@ export interface NodeSpec {
   isOwned?: boolean;
   /** How long a new machine has to answer. */
   patienceMs?: number;
+  /** These are for a cloudinit.d plan. The first are the services after which it is asked for, unless it can be made at once. */
+  needs?: string[];
+  /** The service whose settings describe it, if they read what is only known during a run, and why that is not known yet. */
+  describedBy?: string;
+  unknown?: string;
 }
+
+export const CONTROLLER_NODE: NodeSpec = { name: CONTROLLER, roles: [], provider: 'local', machine: {}, access: {} };
+
+export const CERTIFICATE_LIFETIME_MS = 365 * 86_400_000;
 
 export type FileUser = ProgramName | 'hooks';
 
@@ -175,6 +185,8 @@ export interface Service {
   /** These are apart from the driver, as they change with no restart. */
   policy?: Policy;
   sharding?: Sharding;
+  /** It is from a cloudinit.d plan, and its `commands` only name the files of its programs. */
+  sheet?: Sheet;
   onceKey: string;
   /** Sorted by name. */
   env: [name: string, value: { text: Text; secret: boolean }][];

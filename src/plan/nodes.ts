@@ -25,6 +25,7 @@ interface Placed {
 
 interface Shared {
   folder: string;
+  secrets: Set<string>;
   broker: ReturnType<typeof readBroker>;
 }
 
@@ -32,7 +33,7 @@ interface Shared {
 export function readNodes(checker: Checker, references: References, folder: string): Placement {
   const placed = new Map<string, Placed>();
   const roles = new Map<string, string[]>();
-  const shared = { folder, broker: readBroker(checker, references, folder) };
+  const shared = { folder, secrets: references.secrets, broker: readBroker(checker, references, folder) };
   for (const [pool, raw] of checker.entries(['pools'])) {
     roles.set(pool, []);
     if (!checker.isName(['pools', pool])) continue;
@@ -88,6 +89,7 @@ function readPool(checker: Checker, pool: string, raw: unknown, shared: Shared, 
     pool,
     folder,
     install: method,
+    hide: (secret: string) => void shared.secrets.add(secret),
     fault,
     warn,
     isGiven: (...keys: string[]) => dig(raw, keys) !== undefined,

@@ -14,6 +14,8 @@ export interface MemberFacts {
   /** Its agent says that the process is not running. */
   isStopped: boolean;
   isRestartAsked: boolean;
+  /** Once it has booted, no edit boots it again. */
+  staysBooted: boolean;
   runsOnce: boolean;
   /** Its agent says that it has no part in its peer group, or cannot play it. */
   isDetached: boolean;
@@ -46,7 +48,7 @@ export function decide(facts: MemberFacts): Decision {
   const canReload = Boolean(commands.reload) && record?.phase === 'serving' && !isStopped;
   const hasNewTemplates = isStale('templates');
   const needsFreshStart = (hasNewTemplates && !canReload) || record?.phase === 'terminating';
-  let boot = Boolean(commands.boot) && (isStale('boot') || needsFreshStart);
+  let boot = Boolean(commands.boot) && (facts.staysBooted ? !record?.done.boot : isStale('boot') || needsFreshStart);
   let start = isRun && (isStale('run') || needsFreshStart || boot || isRestartAsked);
   const reload = canReload && hasNewTemplates && !boot && !start;
   const stop = !isRun && record?.isSupervised === true;

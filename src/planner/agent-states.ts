@@ -22,7 +22,8 @@ const NEXT: Record<AgentPhase, AgentPhase[]> = {
   upgrading: ['upgraded'],
   upgraded: ['started'],
   deleting: ['deleted'],
-  deleted: ['creating'],
+  // Its host may not have answered the first time.
+  deleted: ['creating', 'deleting'],
   failed: ['creating', 'configuring', 'starting', 'stopping', 'restarting', 'upgrading', 'deleting'],
 };
 
@@ -57,7 +58,7 @@ export function agentStateOf(
   const { state = 'none', cause } = record?.agent ?? {};
   if (UNDER_WAY.has(state))
     return isRunAlive ? { state } : { state: 'failed', cause: `a run ended while it was ${state}` };
-  if (state === 'failed') return { state, cause };
+  if (state === 'failed' || state === 'deleted') return { state, cause };
   if (agentOf(seen)) return { state: 'started' };
   return state === 'started' ? { state: 'nonresponsive', cause: silenceOf(seen) } : { state };
 }

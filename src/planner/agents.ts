@@ -38,7 +38,7 @@ export function agentSteps(situation: Situation, fates: Map<string, Fate>): Step
     const [isNeeded, agent] = [users.some(needsOne), agentOf(seen)];
     // While nobody can vouch for a member, its service is one short, and no other member may be taken out.
     const weakened = (hosted.get(node) ?? []).map(({ service }) => gate.weakened(service));
-    const outdated = isNeeded && agent && !ending ? whyOutdated(fate) : undefined;
+    const outdated = isNeeded && agent && !ending && !situation.goal.isUnattended ? whyOutdated(fate) : undefined;
     const isInOrder = agent && (ending || record?.agent?.state === 'started');
     if (outdated) upgrades.push(upgradeStep(fate, `${outdated}; its members go on running`, lodgers, weakened));
     else if (isNeeded && seen?.state !== 'unreachable' && !isInOrder)

@@ -5,7 +5,7 @@ import { isPeerGroup, isReplicaSet } from '../plan/model.ts';
 import { agentStateOf } from './agent-states.ts';
 import { fatesOf, isOutdated } from './nodes.ts';
 import { agentOf } from './observed.ts';
-import { memberKey } from './records.ts';
+import { memberKey, usesAgent } from './records.ts';
 import { hasQuorum, seatOf } from './seats.ts';
 import type { Situation } from './steps.ts';
 
@@ -52,8 +52,9 @@ function* ofAgents({ records, observed }: Situation): Iterable<Discrepancy> {
     const found = (message: string, more?: Partial<Discrepancy>): Discrepancy => {
       return { source: 'agent', node, message: `the agent on ${node} ${message}`, ...more };
     };
+    const isUsed = [...records.members.values()].some((member) => member.node === node && usesAgent(member));
     const { state, cause } = agentStateOf(records.nodes.get(node), seen);
-    if (seen.state === 'up' && (typeof seen.agent === 'string' || state === 'failed'))
+    if (seen.state === 'up' && (typeof seen.agent === 'string' || cause || (state === 'deleted' && isUsed)))
       yield found(`is ${state}${cause ? `: ${cause}` : ''}`);
     const agent = agentOf(seen);
     if (!agent) continue;

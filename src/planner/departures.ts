@@ -155,6 +155,7 @@ export class Departures {
         this.fates.get(member.node)?.ending ||
         this.hasMoved(member) ||
         displaced.has(member) ||
+        this.situation.goal.levels?.renewed?.has(member.id) ||
         this.hasDeparted(member),
     );
     for (const member of going) this.leaving.add(member);

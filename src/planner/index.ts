@@ -11,6 +11,7 @@ import { memberKey } from './records.ts';
 import { withoutDeadEnds } from './recovery.ts';
 import { removalSteps } from './removals.ts';
 import { dissolveSteps } from './sets.ts';
+import { withinLevels } from './sheets.ts';
 import { blocked, inRunningOrder, type Situation, type Step } from './steps.ts';
 
 /** Every step between what is and what the plan says. None means that they agree. */
@@ -35,6 +36,7 @@ export function planSteps(situation: Situation): Step[] {
     ...dissolveSteps(situation),
   ];
   steps.push(...revokeSteps(situation, steps));
+  if (situation.goal.levels) return withinLevels(situation, steps, situation.goal.levels);
   return situation.goal.recovery ? withoutDeadEnds(steps, situation.goal.recovery) : steps;
 }
 

@@ -39,7 +39,8 @@ const UNKNOWN: Piece = { name: '', text: '', digest: 'unknown' };
  * reference or template names an output that was not written.
  */
 export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => MemberInputs {
-  const { commands, driver, peering, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs, files } = service;
+  const { commands, sheet, driver, peering, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs, files } =
+    service;
   const env = service.env.map(([name, { text }]) => {
     const reads = text.filter((part) => typeof part !== 'string');
     return piece(name, reads, lookUp, (scope) => fill(text, scope));
@@ -47,12 +48,15 @@ export function inputsOf(service: Service, lookUp: LookUp): (self: Self) => Memb
   const templates = service.templates.map((each) =>
     piece(each.path, each.reads, lookUp, (scope) => render(each, scope)),
   );
-  const settings = { driver, peering, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs };
+  const settings = { sheet, driver, peering, needs, datastore, timeoutMs, probeTimeoutMs, stopTimeoutMs };
   const contents = (used: Service['files']) => used.map((file) => [file.path, file.digest, file.mode]);
   const shared = { files: digest(contents(files)), commands: digest(commands), settings: digest(settings) };
   const program = (name: FileUser, what: unknown) =>
     digest(what, contents(files.filter(({ usedBy }) => usedBy?.includes(name) ?? true)));
-  const [boot, ready] = [program('boot', commands.boot), program('ready', commands.ready)];
+  const [boot, ready] = [
+    program('boot', sheet ? [commands.boot, sheet.bootInputs] : commands.boot),
+    program('ready', commands.ready),
+  ];
   const run = program('run', driver ?? commands.run);
   const hooks = program('hooks', [peering, driver, timeoutMs]);
 

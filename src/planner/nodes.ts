@@ -65,7 +65,7 @@ export function fatesOf(situation: Situation): Map<string, Fate> {
 }
 
 /** Its agent was deleted, and the way to it with that. */
-const isDismissed = (record: NodeRecord): boolean => brokerOf(record.spec) !== undefined && !courierOf(record);
+export const isDismissed = (record: NodeRecord): boolean => brokerOf(record.spec) !== undefined && !courierOf(record);
 
 function endingOf(record: NodeRecord, spec: NodeSpec | undefined, seen: Fate['seen'], { goal }: Situation) {
   if (record.state === 'destroying') return 'an earlier run began to destroy it';
@@ -79,7 +79,7 @@ function endingOf(record: NodeRecord, spec: NodeSpec | undefined, seen: Fate['se
 }
 
 /** The steps that bring machines up and down. */
-export function nodeSteps({ records, goal }: Situation, fates: Map<string, Fate>): Step[] {
+export function nodeSteps({ records, goal, observed }: Situation, fates: Map<string, Fate>): Step[] {
   const hosted = groupBy(records.members.values(), ({ node }) => node);
   const steps: Step[] = [];
   for (const fate of fates.values()) {
@@ -92,13 +92,22 @@ export function nodeSteps({ records, goal }: Situation, fates: Map<string, Fate>
       const work = { kind: 'reach', node: record } as const;
       steps.push(makeStep({ id: stepId.reach(node), action: 'reach', node, detail: seen.error.message, work, holds }));
     }
-    if (record && ending) steps.push(destroyStep(fate, record, ending, goal.abandon.has(record.id)));
-    if (spec && !fate.isSettled) steps.push(launchStep(fate, spec));
+    if (record && ending) {
+      const step = destroyStep(fate, record, ending, goal.abandon.has(record.id));
+      const isStuck = [step.id, stepId.reach(node), ...members.map(({ service }) => stepId.remove(service, node))].some(
+        (id) => observed.failed.has(id),
+      );
+      // What an earlier level does as it goes may be the end of this host, which has to be given back before that.
+      if (goal.isTeardown && !record.spec.isOwned && !isStuck)
+        step.holds.push(...(record.spec.needs ?? []).map(gate.wanted));
+      steps.push(step);
+    }
+    if (spec && !fate.isSettled) steps.push(launchStep(fate, spec, goal.levels?.launchesInTurn === true));
   }
   return steps;
 }
 
-function launchStep({ name: node, record, ending }: Fate, spec: NodeSpec): Step {
+function launchStep({ name: node, record, ending }: Fate, spec: NodeSpec, isInTurn: boolean): Step {
   const [isMove, proxy] = [record?.state === 'up' && !ending, proxyOf(spec)];
   const where =
     node === CONTROLLER ? 'a working folder on this machine' : `${spec.provider} ${spec.place ?? 'machine'}`;
@@ -112,6 +121,7 @@ function launchStep({ name: node, record, ending }: Fate, spec: NodeSpec): Step 
     holds: ending ? [] : [gate.machine(node)],
     after: [
       stepId.destroy(node),
+      ...(!isMove && (!spec.isOwned || spec.describedBy || isInTurn) ? (spec.needs ?? []).map(gate.service) : []),
       ...(spec.place && !isMove ? [gate.place(spec.place)] : []),
       ...(proxy ? [stepId.launch(proxy), stepId.reach(proxy)] : []),
     ],

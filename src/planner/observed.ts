@@ -172,6 +172,17 @@ export interface AgentOrder {
   isRollback?: boolean;
 }
 
+/** For the verbs of cloudinit.d. With this, no edit boots a service again, and a teardown keeps the plan. */
+export interface LevelGoal {
+  /** The ids of members that are to be terminated, whatever that says, and made anew. */
+  renewed?: ReadonlySet<string>;
+  /** Later levels are left as they are. */
+  through?: number;
+  launchesInTurn?: boolean;
+  /** Members get their new files, and nothing else is done. */
+  isReload?: boolean;
+}
+
 /** What was asked for, beyond the plan. */
 export interface Goal {
   /** Everything goes, and a failure holds up nothing else. */
@@ -186,6 +197,9 @@ export interface Goal {
   recovery?: Recovery;
   /** With this, nothing but agents is touched. */
   agents?: AgentOrder;
+  /** No agent is upgraded: this Muster may be the older one, or somebody may have rolled back. */
+  isUnattended?: boolean;
+  levels?: LevelGoal;
 }
 
 export const nothingObserved = (nowMs: number): Observed => ({

@@ -27,9 +27,10 @@ export interface CourierRecord {
   /** `invited` and `dismissing` are intents. */
   state: 'invited' | 'enrolled' | 'dismissing';
   password: string;
-  /** The password in its install script and, once the installer is on its queue, when that expires. */
+  /** The password in its install script and, once the installer is on its queue, when that expires and in how many parts it is. */
   ticket?: string;
   expiresMs?: number;
+  messages?: number;
   /** A broker to which it was to move. */
   other?: Broker;
 }
@@ -41,7 +42,15 @@ export const courierOf = (node: NodeRecord | undefined): CourierRecord | undefin
 export interface Setup
   extends Pick<
     Service,
-    'commands' | 'driver' | 'peering' | 'needs' | 'datastore' | 'timeoutMs' | 'probeTimeoutMs' | 'stopTimeoutMs'
+    | 'commands'
+    | 'sheet'
+    | 'driver'
+    | 'peering'
+    | 'needs'
+    | 'datastore'
+    | 'timeoutMs'
+    | 'probeTimeoutMs'
+    | 'stopTimeoutMs'
   > {
   env: Record<string, string>;
 }

@@ -41,6 +41,7 @@ export function removalSteps(
       const { member } = leaver;
       const fate = fates.get(member.node) as Fate;
       const step = removalStep(leaver, departures, fate, planned.get(service), watchers);
+      if (goal.levels?.renewed?.has(member.id) && step.work.kind === 'remove') step.work.hasFailed = true;
       const isEarly = followsNeeds || leaver.isEarly;
       const isStuck = [step.id, stepId.reach(fate.name), stepId.agent(fate.name)].some((id) => observed.failed.has(id));
       if (!(goal.isTeardown && isStuck))
@@ -60,11 +61,11 @@ export function removalSteps(
         step.after.push(stepId.adopt(service));
         if (!fate.isLost) step.after.push(...afterEarly, stepId.leaveEarly(service));
       } else {
-        step.after.push(...afterAll, ...turn);
+        step.after.push(...afterAll, ...turn, gate.wanted(service));
         // A service that stays loses one member at a time.
         if (planned.has(service)) turn = [step.id];
       }
-      if (isEarly && step.destructive && !goal.isTeardown)
+      if (isEarly && step.destructive && !goal.isTeardown && !goal.levels)
         step.warning = isReplicaSet(member.setup) ? undefined : outage;
       steps.push(step);
     }

@@ -99,7 +99,7 @@ export type Work =
       mustLeaveFirst: boolean;
       watchers: MemberRecord[];
     }
-  /** `isAbandoned`: the machine is not asked. */
+  /** `isAbandoned`: a host is not asked, and a cloud's machine is forgotten even if its cloud fails to end it. */
   | { kind: 'destroy'; node: NodeRecord; isAbandoned: boolean }
   | { kind: 'blocked'; error: MusterError };
 
@@ -130,6 +130,8 @@ export const gate = {
   /** The member is to run its service's once program. */
   once: (member: string) => `once:${member}`,
   leaving: (name: string) => `leaving:${name}`,
+  /** A host that came after it has yet to be given back. */
+  wanted: (name: string) => `wanted:${name}`,
   leavingEarly: (name: string) => `leaving-early:${name}`,
   /** The replica set cannot be used yet. */
   quorum: (name: string) => `quorum:${name}`,

@@ -1,7 +1,9 @@
 // What a repair that nobody watches may do about what is wrong, and when it must hold back.
 
 import { listSome } from '../base/suggest.ts';
-import { CONTROLLER } from '../plan/model.ts';
+import { brokerOf, CONTROLLER, proxyOf } from '../plan/model.ts';
+import { isDismissed } from './nodes.ts';
+import type { Records } from './records.ts';
 import { nameStep, type Situation, type Step } from './steps.ts';
 
 const AT_REST = new Set<string | undefined>(['created', 'configured', 'stopped', 'deleted']);
@@ -14,17 +16,32 @@ export interface Trouble {
   node?: string;
 }
 
-export function troublesIn({ observed, records }: Situation, steps: Step[]): Trouble[] {
-  const machines = [...observed.nodes].flatMap(([node, seen]) => {
+/** It is no fault that an operator has stopped an agent, or taken it away. */
+function isAtRest({ nodes }: Records, name: string): boolean {
+  const record = nodes.get(name);
+  return AT_REST.has((nodes.get(proxyOf(record?.spec) ?? '') ?? record)?.agent?.state);
+}
+
+/** In the order of their names, so that the same trouble reads the same. One that was cut off on purpose is left out. */
+function machinesIn({ observed, records }: Situation) {
+  const isCutOff = (name: string) => {
+    const record = records.nodes.get(name);
+    return record !== undefined && isDismissed(records.nodes.get(proxyOf(record.spec) ?? '') ?? record);
+  };
+  return [...observed.nodes]
+    .filter(([name, { state }]) => state === 'gone' || !isCutOff(name))
+    .sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+export function troublesIn(situation: Situation, steps: Step[]): Trouble[] {
+  const machines = machinesIn(situation).flatMap(([node, seen]) => {
     const why = seen.state === 'unreachable' ? `does not answer (${seen.error.message})` : 'is gone';
     return seen.state === 'up' ? [] : { key: `machine ${node}`, node, detail: `${node} ${why}` };
   });
+  const isFault = ({ node = '', work }: Step) =>
+    !isAtRest(situation.records, node) && !(work.kind === 'agent' && work.verb === 'upgrade');
+  const others = steps.filter(isFault).map((step) => ({ key: step.id, detail: `${nameStep(step)}: ${step.detail}` }));
   // The steps that follow from a dead machine say nothing new.
-  // Nor is it a fault that an operator has stopped an agent, or taken it away.
-  const isLeftAlone = ({ node = '' }: Step) => AT_REST.has(records.nodes.get(node)?.agent?.state);
-  const others = steps
-    .filter((step) => !isLeftAlone(step))
-    .map((step) => ({ key: step.id, detail: `${nameStep(step)}: ${step.detail}` }));
   return machines.length > 0 ? machines : others;
 }
 
@@ -37,12 +54,9 @@ export interface Limits {
 export type Verdict = { silent: string[]; objection?: undefined } | { objection: string };
 
 /** `witnesses` has, for a machine that does not answer here, a node that it still answers. */
-export function triage(
-  { observed, records }: Situation,
-  witnesses: Map<string, string | undefined>,
-  limits: Limits,
-): Verdict {
-  const machines = [...observed.nodes].filter(([node]) => node !== CONTROLLER);
+export function triage(situation: Situation, witnesses: Map<string, string | undefined>, limits: Limits): Verdict {
+  const { records } = situation;
+  const machines = machinesIn(situation).filter(([node]) => node !== CONTROLLER);
   const dead = machines.flatMap(([node, { state }]) => (state === 'up' ? [] : node));
   const silent = machines.flatMap(([node, seen]) =>
     seen.state === 'unreachable' ? { node, kind: seen.error.kind, why: seen.error.message } : [],
@@ -58,8 +72,13 @@ export function triage(
   }
   for (const { node, kind, why } of silent) {
     const [witness, isOwned] = [witnesses.get(node), records.nodes.get(node)?.spec.isOwned];
-    if (witness) return { objection: `${node} answers ${witness}, so it is this machine that is cut off from it` };
+    if (witness)
+      return {
+        objection: `${node} answers ${witness}, so it is not dead: it is this machine that is cut off from it, or its way in that is down`,
+      };
     if (kind !== 'transient') return { objection: `${node} is not known to be dead: ${why}` };
+    if (isOwned && brokerOf(records.nodes.get(node)?.spec) && !limits.abandonHosts)
+      return { objection: `${node} runs, and may only have lost the broker. --abandon-hosts gives such a machine up` };
     if (!isOwned && !limits.abandonHosts)
       return {
         objection: `${node} is a host that Muster can neither switch off nor make anew. --abandon-hosts gives such a host up`,

@@ -72,6 +72,8 @@ export interface PoolContext {
   /** The plan's folder. */
   folder: string;
   install: InstallMethod;
+  /** Makes a value a secret of the plan. */
+  hide(secret: string): void;
   /** Whether the pool has a key, even one that was left out of its settings as faulty. */
   isGiven(...path: string[]): boolean;
   /** Reports a fault at a path within the pool. */

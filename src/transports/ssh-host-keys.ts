@@ -3,7 +3,7 @@
 
 import { existsSync, readFileSync } from 'node:fs';
 import type { Transport } from './interface.ts';
-import { quoteAll } from './quote.ts';
+import { quote, quoteAll } from './quote.ts';
 
 /** What the user's SSH configuration says about a host. */
 export interface HostSettings {
@@ -13,9 +13,9 @@ export interface HostSettings {
 }
 
 /** Asks through a local shell, which starts a process in a fraction of the time that Node takes. */
-export async function settingsOf(local: Transport, destination: string[]): Promise<HostSettings> {
-  const script = `command -v ssh >/dev/null || { echo 'there is no ssh on the PATH: install OpenSSH'; exit 1; }
-exec ssh -G -T ${quoteAll(destination)}`;
+export async function settingsOf(local: Transport, program: string, destination: string[]): Promise<HostSettings> {
+  const script = `command -v ${quote(program)} >/dev/null || { echo ${quote(`there is no ${program} on the PATH: install OpenSSH`)}; exit 1; }
+exec ${quote(program)} -G -T ${quoteAll(destination)}`;
   const printed = (await local.script(script)).toString();
   const get = (key: string) => new RegExp(`^${key} (.*)$`, 'm').exec(printed)?.[1] ?? '';
   // ssh prints these unquoted, so only a space before the start of a path can be taken for a separator.

@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
+import { parse } from 'shell-quote';
 import { within } from '../base/within.ts';
 import type { Transport } from './interface.ts';
 import { openLocal } from './local.ts';
@@ -18,6 +19,7 @@ export interface SshOptions {
   key?: string;
   jump?: string;
   become: boolean;
+  forwardsAgent?: boolean;
   /** Absent at first contact. */
   pin?: string;
   /** It has just been made, so what is known of its address is about an earlier machine. */
@@ -56,6 +58,7 @@ export class SshDialer {
   private readonly env = { ...process.env, SSH_ASKPASS_REQUIRE: 'never' };
   /** Not under TMPDIR, which may be too long for a socket's path. */
   private readonly folder = mkdtempSync('/tmp/muster-');
+  private readonly command = commandOf(process.env.MUSTER_SSH);
   private local: Transport | undefined;
 
   open(options: SshOptions, signal?: AbortSignal): Promise<SshConnection> {
@@ -88,7 +91,7 @@ export class SshDialer {
 
   private settingsOf(options: SshOptions) {
     this.local ??= openLocal(this.env);
-    return settingsOf(this.local, destinationOf(options));
+    return settingsOf(this.local, this.command.program, [...this.command.options, ...destinationOf(options)]);
   }
 
   private openShell(options: SshOptions, files: Record<'socket' | 'key' | 'log', string>, checks: string[]): Shell {
@@ -96,12 +99,13 @@ export class SshDialer {
     const ssh = (settings: string[], rest: string[]) => {
       const words = ['-T', '-S', files.socket, ...settings.flatMap((setting) => ['-o', setting]), ...rest];
       // Detached: Ctrl-C is Muster's to handle, and without a terminal a bastion's ssh cannot prompt either.
-      return spawn('ssh', words, { detached: true, env: this.env });
+      return spawn(this.command.program, words, { detached: true, env: this.env });
     };
     // A further session rides on the checked connection. Should that be gone, it must fail, not dial anew.
     const session = (...words: string[]) => ssh(['ProxyCommand=false'], ['-F', '/dev/null', ...words]);
+    const settings = [...FIXED_OPTIONS, ...checks, ...(options.forwardsAgent ? ['ForwardAgent=yes'] : [])];
     return new Shell({
-      shell: ssh([...FIXED_OPTIONS, ...checks], ['-E', files.log, ...destinationOf(options), remote(['sh'])]),
+      shell: ssh(settings, ['-E', files.log, ...this.command.options, ...destinationOf(options), remote(['sh'])]),
       spawn: (command) => session('host', remote(command)),
       forward: (endpoint) => session('-W', endpoint, 'host'),
       diagnose(code, errors) {
@@ -110,6 +114,13 @@ export class SshDialer {
       },
     });
   }
+}
+
+/** The user's options come after ours, which therefore stand. The shell needs its input, and no terminal. */
+function commandOf(given = ''): { program: string; options: string[] } {
+  const [program = 'ssh', ...words] = parse(given, process.env).filter((word) => typeof word === 'string');
+  const withoutThose = (word: string) => (/^-[46AaCnqTtxX]+$/.test(word) ? word.replace(/[nqt]/g, '') : word);
+  return { program, options: words.map(withoutThose).filter((word) => word !== '-') };
 }
 
 function destinationOf({ target, config, key, jump }: SshOptions): string[] {

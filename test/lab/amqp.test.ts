@@ -132,10 +132,20 @@ test('each node is confined to its own objects, a task runs once, and audit and 
   await shop.ok('repair');
 
   await b.kill();
+  // The dead node can take no step, and yet is to be removed with the new login.
+  await broker.api('users/admin2', 'PUT', { password: 'new', tags: 'administrator' });
+  await broker.api('permissions/%2F/admin2', 'PUT', { configure: '.*', write: '.*', read: '.*' });
+  shop.describe({
+    broker: { ...broker.settings, url: broker.settings.url.replace('admin', 'admin2'), password: 'new' },
+  });
+  await shop.ok('agent', 'upgrade', 'a', '--yes');
+  await broker.api('permissions/%2F/admin', 'PUT', { configure: '^$', write: '^$', read: '.*' });
   expect(await shop.ok('agent', 'delete', 'b', '--yes')).toContain(
-    'b does not answer, so its agent was not taken off it',
+    'b did not answer, so its agent was not taken off it',
   );
   await shop.ok('destroy', '--yes', '--abandon', 'b');
+  await broker.api('permissions/%2F/admin', 'PUT', { configure: '.*', write: '.*', read: '.*' });
+  await broker.api('users/admin2', 'DELETE');
   await expect.poll(broker.objects).toEqual([`queues ${namesake}`, 'queues unrelated']);
   for (const name of [namesake, 'unrelated']) await broker.api(`queues/%2F/${name}`, 'DELETE');
   await b.wipe();

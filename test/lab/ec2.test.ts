@@ -156,6 +156,20 @@ test('an instance that ends before it has come up is cleared away, and the next 
   await expectNothingLeft(shop, 2);
 });
 
+test('a silent machine that is given up is terminated, though the first destroy is killed before that', async () => {
+  const shop = await inCloud(lab, moto, HOSTS, { isAws: true });
+  shop.describe({}, PUBLIC);
+  await shop.apply();
+  await shop.cloud.hostOf((await moto.running())[0].InstanceId).stopSshd();
+  const running = shop.start('destroy', '--yes', '--abandon', 'app-1');
+  shop.cloud.intercept = (action, forward) =>
+    action === 'TerminateInstances' ? void running.signal('SIGKILL') : forward();
+  expect((await running.ended).code).toBeNull();
+  shop.cloud.intercept = (_, forward) => forward();
+  await shop.ok('destroy', '--yes', '--abandon', 'app-1');
+  await expectNothingLeft(shop, 1);
+});
+
 test('wrong credentials, another account, an unknown image and a quota each name their cause', async () => {
   const shop = await inCloud(lab, moto, HOSTS, { isAws: true });
   shop.describe({ count: 2 });

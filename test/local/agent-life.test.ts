@@ -111,8 +111,10 @@ test("a proxied node's programs and process run on its proxy, with its own addre
 
   shop.edit('"count":1,"roles":["web"]', '"count":1');
   await shop.apply();
-  process.kill(own.pid, 'SIGKILL');
+  const [{ pid }] = await shop.members('web');
+  await shop.ok('agent', 'delete', 'app-1', '--yes');
   await shop.ok('repair');
+  expect(shop.processes().filter(({ command }) => command === 'sleep 1000')).toMatchObject([{ pid }]);
   shop.takeLog();
   await shop.ok('replace', 'app-1', '--yes');
   expect(shop.takeLog()).toEqual(['terminate web nas', 'boot web nas']);

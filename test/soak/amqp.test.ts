@@ -47,6 +47,15 @@ test('a host with no Node is told so before its script is spent, or is sent the 
   await expectIdle(lab.host('bare'));
 });
 
+test('a script whose installer has failed is followed by a new one', async () => {
+  const shop = await behindBroker(lab, broker, ['c'], { web });
+  await lab.host('c').sh('mkdir -p /var/lib/muster; mount -t tmpfs -o size=64k full /var/lib/muster');
+  await expect(shop.installing('apply')).rejects.toThrow();
+  await lab.host('c').sh('umount /var/lib/muster');
+  await shop.installing('apply');
+  await shop.ok('destroy', '--yes');
+});
+
 test('a replica set and its cluster store are run through the broker', async () => {
   const shop = project({}, { prefix: lab.enter });
   const set = withSet(shop, 'postgres', (names) => manualPool(lab, names, { roles: ['consensus'] }), lab.enter);

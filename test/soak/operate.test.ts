@@ -43,3 +43,20 @@ test('operate replaces the machine of the primary and a voter with no write lost
     expect.arrayContaining(['expel', 'destroy', 'launch', 'join', 'hold back']),
   );
 });
+
+test('a replacement that never answers is replaced in its turn', async () => {
+  const shop = await inCloud(lab, moto, HOSTS, { isAws: true });
+  const ssh = { ...shop.poolOf().ssh, connect_timeout: '5s' };
+  shop.describe({ count: 3, ssh }, {}, { web: { role: 'app', boot: 'true' } });
+  await shop.apply();
+  shop.cloud.intercept = async (action, forward) => {
+    const reply = await forward();
+    if (action !== 'RunInstances') return reply;
+    shop.cloud.intercept = (_, next) => next();
+    await shop.cloud.hostOf((await moto.running()).at(-1).InstanceId).kill();
+    return reply;
+  };
+  await shop.cloud.terminate((await moto.running())[0].InstanceId);
+  await (await startOperate(shop, '--grace', '1s')).awaited('repaired');
+  expect([(await moto.instances()).length, (await moto.running()).length]).toEqual([5, 3]);
+});

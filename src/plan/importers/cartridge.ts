@@ -11,7 +11,7 @@ import type { Variables } from './inventory.ts';
 import { machineOf } from './machines.ts';
 import { namer } from './names.ts';
 import { VariableReader } from './variables.ts';
-import { FromEnvironment } from './write.ts';
+import { Spelt } from './write.ts';
 
 export interface Conversion {
   plan: { name: string };
@@ -177,7 +177,7 @@ class Converter {
       if (!reader.agreedSecret(instances, `${FAILOVER}.${path}`)) return undefined;
       const reason = `it is a secret, so the plan reads it from the environment variable ${variable}`;
       this.omitted.push({ variable: `${FAILOVER}.${path}`, hosts: instances, reason });
-      return new FromEnvironment(variable);
+      return new Spelt([{ reference: `env.${variable}` }]);
     };
     const stateboard = () => ({
       uri: param('stateboard_params.uri', filled),

@@ -1,19 +1,24 @@
 import { Document, isScalar, visit } from 'yaml';
 
-/** Stands for a reference to the environment, where any other text is literal. */
-export class FromEnvironment {
-  readonly variable: string;
+/** A value with references in it, where any other text is literal. */
+export class Spelt {
+  readonly pieces: (string | { reference: string })[];
 
-  constructor(variable: string) {
-    this.variable = variable;
+  constructor(pieces: Spelt['pieces']) {
+    this.pieces = pieces;
   }
 }
+
+const literal = (text: string) => text.replaceAll('${', () => '$${');
 
 /** A plan's text. Lists of scalars take one line, and so do maps that are deep and short. */
 export function planText(plan: object): string {
   const spelt = (_: unknown, value: unknown) => {
-    if (value instanceof FromEnvironment) return `\${env.${value.variable}}`;
-    return typeof value === 'string' ? value.replaceAll('${', () => '$${') : value;
+    if (value instanceof Spelt)
+      return value.pieces
+        .map((piece) => (typeof piece === 'string' ? literal(piece) : `\${${piece.reference}}`))
+        .join('');
+    return typeof value === 'string' ? literal(value) : value;
   };
   const document = new Document(plan, spelt, { aliasDuplicateObjects: false });
   visit(document, {

@@ -47,12 +47,19 @@ export class Cloud {
   private caller: Promise<string | undefined> | undefined;
 
   constructor(spec: NodeSpec, deployment: string) {
-    const [{ region, endpoint }, { profile }] = [machineOf(spec), accessOf(spec)];
+    const [{ region, endpoint }, { profile, credentials }] = [machineOf(spec), accessOf(spec)];
     this.title = endpoint ? `the cloud at ${endpoint}` : `EC2 in ${region}`;
     this.honoursTokens = !endpoint;
     // The SDK would repeat a call whose reply was lost, and so might make two of a thing.
     const requestHandler = { connectionTimeout: 5000, requestTimeout: 60_000, throwOnRequestTimeout: true };
-    const settings = { region, endpoint, profile, maxAttempts: 1, requestHandler };
+    const settings = {
+      region,
+      endpoint,
+      profile,
+      credentials: credentials && { ...credentials },
+      maxAttempts: 1,
+      requestHandler,
+    };
     [this.api, this.identity] = [new EC2(settings), new STS(settings)];
     this.filters = [{ Name: `tag:${TAGS.deployment}`, Values: [deployment] }];
   }

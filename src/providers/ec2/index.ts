@@ -43,6 +43,8 @@ const cloudKeys = {
   allow_http: optional(flag, 'Lets the endpoint be plain HTTP.'),
   account: optional(matching(/^[\w-]+$/, "an account's id"), 'Credentials of any other account are refused.'),
   profile: optional(filled, 'A profile in the AWS config files.'),
+  access_key: optional(filled, 'With secret_key: credentials, in place of those that the AWS SDK finds.'),
+  secret_key: optional(filled, 'It is kept in the ledger.'),
   image: optional(filled, "An image's id."),
   type: optional(filled, 'An instance type.'),
   key: optional(filled, "A key pair's name."),
@@ -78,11 +80,13 @@ type Cloud = z.output<z.ZodMiniObject<typeof cloudKeys>>;
 
 export const ec2: ProviderDefinition<typeof poolKeys> = {
   name: 'ec2',
-  installs: ['remote', 'init_script', 'provided', 'none'],
+  installs: ['remote', 'init_script', 'provided', 'proxied', 'none'],
   poolKeys,
   nodes(settings, context) {
     const { ec2: cloud = {}, ssh = {} } = settings;
     check(cloud, context);
+    const { access_key: accessKeyId, secret_key: secretAccessKey } = cloud;
+    if (secretAccessKey) context.hide(secretAccessKey);
     const machine: Machine = {
       // User data is run as root.
       ...workplaceOf(context.install === 'init_script' ? { ...settings, become: true } : settings),
@@ -105,6 +109,7 @@ export const ec2: ProviderDefinition<typeof poolKeys> = {
       via: ssh.via,
       account: cloud.account,
       profile: cloud.profile,
+      credentials: accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey } : undefined,
       visibilityMs: cloud.visibility_timeout ?? VISIBILITY_MS,
       subnets: cloud.subnets ?? [],
       tags: cloud.tags ?? {},
@@ -132,6 +137,8 @@ function check(cloud: Cloud, { pool, fault, warn, isGiven }: PoolContext): void 
   const { endpoint, subnets = [], security_groups: groups = [], tags = {}, volumes = [] } = cloud;
   const missing = ['region', 'image', 'type'].filter((key) => !isGiven('ec2', key));
   if (missing.length > 0) fault(['ec2'], `pool "${pool}" needs ${missing.map((key) => `ec2.${key}`).join(', ')}`);
+  if (isGiven('ec2', 'access_key') !== isGiven('ec2', 'secret_key'))
+    fault(['ec2'], 'access_key and secret_key go together');
   if (endpoint?.startsWith('http:') && !cloud.allow_http)
     fault(['ec2', 'endpoint'], 'this endpoint is plain HTTP, which needs "allow_http: true"');
   const named = groups.findIndex((group) => !group.startsWith('sg-'));

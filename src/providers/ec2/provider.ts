@@ -5,10 +5,11 @@ import { MusterError, Unreachable } from '../../base/errors.ts';
 import { groupBy } from '../../base/group.ts';
 import type { Host } from '../../host/interface.ts';
 import { ShellHost } from '../../host/shell-host.ts';
-import { brokerOf, type NodeSpec } from '../../plan/model.ts';
+import { brokerOf, type NodeSpec, proxyOf } from '../../plan/model.ts';
 import type { NodeRecord } from '../../planner/records.ts';
 import { SshDialer } from '../../transports/ssh.ts';
 import type { Asset, LaunchContext, Provider, ProviderContext } from '../interface.ts';
+import { lodgingOf, takeLodging } from '../lodging.ts';
 import { openSite } from '../ssh/site.ts';
 import type { Cloud } from './cloud.ts';
 import { accessOf, type Handle, handleOf, machineOf, TAGS } from './spec.ts';
@@ -24,7 +25,12 @@ const addressesOf = ({ PrivateIpAddress, PublicIpAddress, Placement }: Instance)
 });
 
 const cloudKeyOf = (spec: NodeSpec) =>
-  JSON.stringify([machineOf(spec).endpoint, machineOf(spec).region, accessOf(spec).profile]);
+  JSON.stringify([
+    machineOf(spec).endpoint,
+    machineOf(spec).region,
+    accessOf(spec).profile,
+    accessOf(spec).credentials,
+  ]);
 
 /** A machine is an instance that Muster makes, and reaches by SSH or through the broker. */
 export class Ec2Provider implements Provider {
@@ -56,6 +62,8 @@ export class Ec2Provider implements Provider {
     const address = found.privateAddress ?? '';
     if (couriers)
       return { ...(await (await couriers[isScripted ? 'receive' : 'enrol'](node, context)).claim(signal)), address };
+    if (proxyOf(node.spec))
+      return { ...(await (await takeLodging(this.context, node, context)).claim(signal)), address };
     context.progress('logging in');
     const { site, pin } = await this.open(holdings.node, signal);
     await holdings
@@ -67,6 +75,7 @@ export class Ec2Provider implements Provider {
   /** The cloud is asked only about a machine that does not answer, so its outage holds up no other work. */
   async connect(node: NodeRecord, signal: AbortSignal): Promise<Host | undefined> {
     const { instance: id = '', pin, publicAddress } = handleOf(node);
+    if (proxyOf(node.spec)) return lodgingOf(this.context, node);
     const isCalling = brokerOf(node.spec) !== undefined;
     if (pin === undefined && !isCalling) return undefined;
     try {
@@ -90,8 +99,9 @@ export class Ec2Provider implements Provider {
     }
   }
 
-  async destroy(node: NodeRecord, _: unknown, signal: AbortSignal): Promise<void> {
+  async destroy(node: NodeRecord, connect: () => Promise<Host | undefined>, signal: AbortSignal): Promise<void> {
     if (handleOf(node).instanceAskedMs !== undefined) await (await this.holdingsOf(node, signal)).holdings.destroy();
+    if (proxyOf(node.spec)) await (await connect())?.release(signal);
   }
 
   doorOf(node: NodeRecord): string {

@@ -27,6 +27,7 @@ export type Access = Login & {
   via?: 'private' | 'public';
   account?: string;
   profile?: string;
+  credentials?: { accessKeyId: string; secretAccessKey: string };
   visibilityMs: number;
   subnets: string[];
   tags: Record<string, string>;

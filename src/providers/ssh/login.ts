@@ -8,7 +8,7 @@ import type { PoolContext } from '../interface.ts';
 
 /** The parts of a node's spec, as the ledger keeps them. */
 export type SshMachine = { become: boolean; workDir: string };
-export type Login = { config?: string; key?: string; jump?: string; nodeBinary?: string };
+export type Login = { config?: string; key?: string; jump?: string; nodeBinary?: string; forwardsAgent?: boolean };
 
 export const hostKeys = {
   become: optional(flag, 'Works as root, through sudo -n.'),
@@ -23,6 +23,7 @@ export const loginKeys = {
   config: optional(filled, "An ssh_config file. Default: the user's own."),
   key: optional(filled, 'A private key file.'),
   jump: optional(matching(/^\w[\w.@:,[\]-]*$/, 'SSH targets with commas between'), 'Bastions to go through.'),
+  forward_agent: optional(flag, 'Lets programs use your SSH agent.'),
   connect_timeout: optional(duration, 'How long a new host has to answer. Default 2m, or 5m in a cloud.'),
 };
 
@@ -39,6 +40,7 @@ export const loginOf = (pool: Given<typeof hostKeys> & { ssh?: Given<typeof logi
   config: fileAt(context, pool.ssh?.config, 'ssh', 'config'),
   key: fileAt(context, pool.ssh?.key, 'ssh', 'key'),
   jump: pool.ssh?.jump,
+  forwardsAgent: pool.ssh?.forward_agent,
   nodeBinary: fileAt(context, pool.node_binary, 'node_binary'),
 });
 

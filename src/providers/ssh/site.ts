@@ -14,8 +14,8 @@ export async function openSite(
   signal: AbortSignal,
 ) {
   const { become, workDir } = spec.machine as SshMachine;
-  const { config, key, jump, nodeBinary } = spec.access as Login;
-  const options = { ...way, config, key, jump, become, pin: handle.pin as string | undefined };
+  const { config, key, jump, nodeBinary, forwardsAgent } = spec.access as Login;
+  const options = { ...way, config, key, jump, become, forwardsAgent, pin: handle.pin as string | undefined };
   const { transport, ...rest } = await dialer.open(options, signal);
   const site: Site = {
     transport,

@@ -1,0 +1,236 @@
+// What `${service.key}` stands for. It is pure, and serves the check of a plan, its import and its programs alike.
+
+import type { Json } from '../../../lib/index.js';
+import { suggest } from '../../base/suggest.ts';
+import { parseTemplate, spell, splitWords } from './python.ts';
+import { type Field, PROGRAM_KEYS, type Sheet, type SheetProgram } from './sheet.ts';
+
+const REFERENCE = /\$\{([^.{}\n]*)\.([^}\n]*)\}/g;
+const LARGEST_EXPANSION = 1024 * 1024;
+const MOST_MARKS = 1000;
+const DEEPEST_CHAIN = 200;
+
+const FIELDS: Field[] = [
+  ...(['image', 'allocation', 'iaas', 'iaas_url', 'iaas_key', 'iaas_secret', 'securitygroups', 'keyname'] as const),
+  ...(['localkey', 'username', 'scp_username', 'bootconf', 'pgm_timeout'] as const),
+  ...Object.values(PROGRAM_KEYS).flatMap((key) => [key, `${key}_args` as const]),
+];
+
+/**
+ * `machine` and `output` stand for what is not known yet. `override` adds no text, and says that boot output may take
+ * the place of what follows it. The last two are only for an import.
+ */
+export interface Mark {
+  kind: 'machine' | 'output' | 'override' | 'env' | 'global';
+  service: string;
+  key: string;
+  /** Where it is asked for. */
+  site: Site;
+}
+
+export type Parts = (string | Mark)[];
+
+/** A setting, the number of a deps entry, or a line of the template. */
+export interface Site {
+  service: string;
+  at: Field | number | { line: number };
+}
+
+export interface Fault {
+  site: Site;
+  message: string;
+  hint?: string;
+  /** What was looked for in vain. */
+  missing?: { service: string; key: string };
+}
+
+export interface Facts {
+  sheet: Sheet;
+  /** Absent until it has booted. */
+  outputs?: Record<string, Json>;
+  machine?: { hostname: string; instance_id: string };
+  state?: number;
+}
+
+export interface Scope {
+  run: string;
+  globals: Record<string, string>;
+  services: ReadonlyMap<string, Sheet>;
+  factsOf(sheet: Sheet): Facts;
+  /** Nothing more will become known, so there are no marks. */
+  isFinal: boolean;
+  onFault(fault: Fault): void;
+  /** For an import: the variable that a value came from. With this, globals stay marks too. */
+  variableAt?(site: Site): string | undefined;
+}
+
+/** How much of its own bag a service sees: its first deps entries, or with `all` its boot output too. */
+type Sight = number | 'all';
+
+export const textOf = (parts: Parts): string =>
+  parts
+    .map((part) =>
+      typeof part === 'string' ? part : part.kind === 'override' ? '' : `\${${part.service}.${part.key}}`,
+    )
+    .join('');
+
+export const marksIn = (parts: Parts): Mark[] => parts.filter((part) => typeof part !== 'string');
+
+export class Attributes {
+  private readonly scope: Scope;
+  private readonly known = new Map<string, Parts>();
+  private readonly open = new Set<string>();
+
+  constructor(scope: Scope) {
+    this.scope = scope;
+  }
+
+  /** Null if it has none. */
+  field(sheet: Sheet, field: Field): Parts | null {
+    const text = sheet.fields[field];
+    return text === undefined ? null : this.value(sheet, text, { service: sheet.name, at: field }, sheet.deps.length);
+  }
+
+  dep(sheet: Sheet, index: number): Parts {
+    return this.value(sheet, sheet.deps[index]?.[1] ?? '', { service: sheet.name, at: index }, index);
+  }
+
+  /** Each word is expanded by itself, so no value can split one or become shell code. */
+  arguments(sheet: Sheet, program: SheetProgram): Parts[] {
+    const at = `${PROGRAM_KEYS[program]}_args` as const;
+    const [site, words] = [{ service: sheet.name, at }, splitWords(sheet.fields[at] ?? '')];
+    if (!words) this.scope.onFault({ site, message: `${at} has a quote that is not closed, or ends with a backslash` });
+    return (words ?? []).map((word) => this.expand(sheet, word, site, program === 'boot' ? sheet.deps.length : 'all'));
+  }
+
+  /** The template reads the deps alone. */
+  bootconf(sheet: Sheet): Parts {
+    return parseTemplate(sheet.template ?? '').flatMap((piece) => {
+      if (typeof piece === 'string') return piece;
+      const { key, line } = piece;
+      const [site, index] = [{ service: sheet.name, at: { line } }, sheet.deps.findLastIndex(([name]) => name === key)];
+      if (index >= 0) return this.dep(sheet, index);
+      if (key === undefined)
+        return this.fault({ site, message: 'this "$" starts no $key or ${key}', hint: 'Write $$ for a "$".' });
+      const hint = suggest(
+        key,
+        sheet.deps.map(([name]) => name),
+        'Keys',
+      );
+      return this.fault({ site, message: `no deps file gives "${key}"`, hint, missing: { service: sheet.name, key } });
+    });
+  }
+
+  /** Null stands for Python's None. */
+  attribute(sheet: Sheet, key: string, site: Site, sight: Sight = 'all'): Parts | null {
+    const [{ name: service, launches, fields }, { isFinal, run }] = [sheet, this.scope];
+    const { outputs, machine, state = 0 } = this.scope.factsOf(sheet);
+    const mark = (kind: Mark['kind']): Mark => ({ kind, service, key, site });
+    if (key === 'run_name') return [run];
+    if (key === 'hostname' || key === 'instance_id') {
+      if (!launches) return key === 'hostname' ? this.field(sheet, key) : null;
+      return machine ? [machine[key]] : isFinal ? null : [mark('machine')];
+    }
+    if (sight === 'all' && outputs && Object.hasOwn(outputs, key)) {
+      const value = outputs[key] ?? null;
+      return value === null
+        ? null
+        : this.once(`${service} output ${key}`, site, () => this.expand(sheet, spell(value), site, sight));
+    }
+    const mayBeWritten = sight === 'all' && !isFinal && !outputs && fields.bootpgm !== undefined;
+    const index = sheet.deps.findLastIndex(([name], each) => name === key && (sight === 'all' || each < sight));
+    if (index >= 0) return [...(mayBeWritten ? [mark('override')] : []), ...this.dep(sheet, index)];
+    const field = FIELDS.find((each) => each === key);
+    if (field) return this.field(sheet, field);
+    const { id, level, isLocal, mayLaunch } = sheet;
+    const record = {
+      name: service,
+      id,
+      level_id: level,
+      state,
+      last_error: null,
+      local_exe: isLocal,
+      iaas_launch: mayLaunch,
+    };
+    const value = Object.entries(record).find(([name]) => name === key)?.[1];
+    if (value !== undefined) return value === null ? null : [spell(value)];
+    if (mayBeWritten) return [mark('output')];
+    const isLater = sheet.deps.some(([name]) => name === key);
+    const keys = ['hostname', ...sheet.deps.map(([name]) => name), ...Object.keys(outputs ?? {}), ...FIELDS];
+    const hint = isLater ? 'An entry sees only those before it.' : suggest(key, keys, 'Attributes');
+    return this.fault({
+      site,
+      message: `service "${service}" has no attribute "${key}"`,
+      hint,
+      missing: { service, key },
+    });
+  }
+
+  private value(sheet: Sheet, text: string, site: Site, sight: Sight): Parts {
+    const variable = this.scope.variableAt?.(site);
+    if (variable) return [{ kind: 'env', service: 'env', key: variable, site }];
+    return this.once(`${site.service} ${site.at}`, site, () => this.expand(sheet, text, site, sight));
+  }
+
+  private once(name: string, site: Site, make: () => Parts): Parts {
+    const known = this.known.get(name);
+    if (known) return known;
+    if (this.open.has(name))
+      return this.fault({ site, message: 'this value refers to itself, directly or through others' });
+    if (this.open.size > DEEPEST_CHAIN)
+      return this.fault({ site, message: `references are nested more than ${DEEPEST_CHAIN} deep` });
+    this.open.add(name);
+    try {
+      const parts = make();
+      this.known.set(name, parts);
+      return parts;
+    } finally {
+      this.open.delete(name);
+    }
+  }
+
+  private expand(sheet: Sheet, text: string, site: Site, sight: Sight): Parts {
+    const parts: Parts = [''];
+    let [start, size] = [0, 0];
+    const add = (more: Parts) => {
+      for (const part of more) {
+        const isText = typeof part === 'string';
+        size += isText ? part.length : LARGEST_EXPANSION / MOST_MARKS;
+        if (isText && typeof parts.at(-1) === 'string') parts.push(parts.pop() + part);
+        else parts.push(part);
+      }
+    };
+    for (const { 0: written, 1: name = '', 2: key = '', index } of text.matchAll(REFERENCE)) {
+      add([text.slice(start, index), ...(this.follow(sheet, name, key, site, sight) ?? [written])]);
+      if (size > LARGEST_EXPANSION) return this.fault({ site, message: 'this value expands past the limit of 1 MB' });
+      start = index + written.length;
+    }
+    add([text.slice(start)]);
+    return parts.filter((part) => part !== '');
+  }
+
+  private follow(from: Sheet, name: string, key: string, site: Site, sight: Sight): Parts | null {
+    const { globals, services, variableAt } = this.scope;
+    if (name === '' || name === from.name) return this.attribute(from, key, site, sight);
+    if (name !== 'global') {
+      const sheet = services.get(name);
+      if (sheet) return this.attribute(sheet, key, site);
+      const hint = services.has(`${name}-0`)
+        ? `It has replicas, which are ${name}-0 and so on.`
+        : suggest(name, services.keys(), 'Services');
+      return this.fault({ site, message: `\${${name}.${key}} refers to "${name}", which is not in this plan`, hint });
+    }
+    if (Object.hasOwn(globals, key))
+      return variableAt ? [{ kind: 'global', service: 'vars', key, site }] : [globals[key] ?? ''];
+    return this.fault({
+      site,
+      message: `there is no global "${key}"`,
+      hint: suggest(key, Object.keys(globals), 'Globals'),
+    });
+  }
+
+  private fault(fault: Fault): Parts {
+    this.scope.onFault(fault);
+    return [];
+  }
+}

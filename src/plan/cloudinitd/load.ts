@@ -1,0 +1,208 @@
+// Turns the sheets of a cloudinit.d plan into Muster's own model, once every reference has been checked.
+
+import { realpathSync } from 'node:fs';
+import { parse } from 'node:path';
+import { digest } from '../../base/digest.ts';
+import { groupBy } from '../../base/group.ts';
+import { Redactor } from '../../base/redact.ts';
+import { resolveStore } from '../../etcd/access.ts';
+import type { Header, Loaded, LoadOptions } from '../load.ts';
+import { asText, CERTIFICATE_LIFETIME_MS, CONTROLLER_NODE, inOrderOfNeed, type Plan, type Service } from '../model.ts';
+import { type Position, Problems } from '../problems.ts';
+import { Attributes, type Fault, type Mark, marksIn, type Scope, type Site, textOf } from './attributes.ts';
+import { machineFields, timeoutOf } from './machines.ts';
+import { asName, Placer } from './placer.ts';
+import { ConfReader, type Draft, unsetMessage, type Value } from './read.ts';
+import { keptAs, PROGRAM_KEYS, SHEET_PROGRAMS, type Sheet } from './sheet.ts';
+
+const STOP_MS = 10_000;
+
+export const isConf = (file: string, text: string): boolean =>
+  /^\[runlevels\]/m.test(text) || (file.endsWith('.conf') && (/^\[[^\]]+\]/m.test(text) || !text.trim()));
+
+/** It has no name of its own, so it takes that of its file. */
+export const confHeader = (file: string, text: string, { name, state }: LoadOptions): Header => ({
+  name: name ?? asName(parse(file).name),
+  state: state && resolveStore('.', state),
+  protect: false,
+  path: realpathSync(file),
+  text: digest(text),
+  strayVars: [],
+});
+
+export class ConfPlan {
+  readonly drafts: Map<string, Draft>;
+  readonly scope: Scope;
+  readonly problems = new Problems((text) => new Redactor(this.secrets).text(text));
+  private readonly secrets = new Set<string>();
+  private readonly reader: ConfReader;
+  private readonly header: Header;
+  private readonly attributes: Attributes;
+  /** An import names the variables of the credentials, and does not need them. */
+  private readonly isImport: boolean;
+
+  constructor(file: string, text: string, options: LoadOptions, isImport = false) {
+    this.isImport = isImport;
+    this.header = confHeader(file, text, options);
+    this.reader = new ConfReader(file, text, options.environment, this.problems);
+    this.drafts = this.reader.drafts;
+    const given = Object.entries(options.overrides).map(([key, value]) => [key, asText(value)]);
+    this.scope = {
+      run: this.header.name,
+      globals: { ...this.reader.globals, ...Object.fromEntries(given) },
+      services: new Map([...this.drafts].map(([name, { sheet }]) => [name, sheet])),
+      factsOf: (sheet) => ({ sheet }),
+      isFinal: false,
+      onFault: (fault) => this.report(fault),
+    };
+    this.attributes = new Attributes(this.scope);
+  }
+
+  load(): Loaded {
+    const { header, problems, attributes, reader, scope } = this;
+    const levels = [...groupBy(scope.services.values(), ({ level }) => level).values()];
+    const logins = new Set(
+      levels.flat().flatMap(({ isLocal, launches, fields }) => (launches ? [] : isLocal ? '' : `@${fields.username}`)),
+    );
+    const placer = new Placer(attributes, scope.services, (site, message, hint) =>
+      this.report({ site, message, hint }),
+    );
+    const services = levels.flatMap((sheets, index) => {
+      const earlier = levels[index - 1]?.map(({ name }) => name) ?? [];
+      return sheets.map((sheet) => {
+        this.checkNeeded(this.drafts.get(sheet.name) as Draft);
+        sheet.isStageShared = logins.size > 1;
+        return this.serviceOf(sheet, placer.place(sheet, earlier), earlier);
+      });
+    });
+    const byName = new Map(services.map((service) => [service.name, service]));
+    for (const service of services) this.checkReferences(service, placer);
+    const order = inOrderOfNeed(new Map(services.map(({ name, needs }) => [name, needs])), (cycle) =>
+      problems.add(
+        this.positionOf({ service: cycle[0] ?? '', at: 'bootpgm' }),
+        `services need each other's boot output: ${cycle.join(' -> ')}`,
+      ),
+    );
+    problems.throwIfAny();
+    const nodes = [
+      ...placer.nodes.values(),
+      ...(levels.flat().some(({ isLocal }) => isLocal) ? [CONTROLLER_NODE] : []),
+    ];
+    const secrets = [...this.secrets];
+    const plan: Plan = {
+      name: header.name,
+      protect: false,
+      vars: scope.globals,
+      store: { kind: 'sqlite' },
+      certificateLifetimeMs: CERTIFICATE_LIFETIME_MS,
+      nodes,
+      services: order.flatMap((name) => byName.get(name) ?? []),
+      secrets,
+    };
+    const isSecret = (key: string) => secrets.some((secret) => scope.globals[key]?.includes(secret));
+    return {
+      ...header,
+      plan,
+      content: digest(header.text, reader.texts, [...reader.files.blobs.keys()]),
+      blobs: reader.files.blobs,
+      secretVars: new Set(Object.keys(scope.globals).filter(isSecret)),
+      warnings: [...new Set(problems.warnings)],
+    };
+  }
+
+  valueAt({ service, at }: Site): Value | undefined {
+    const draft = this.drafts.get(service);
+    return typeof at === 'object' ? undefined : typeof at === 'number' ? draft?.deps[at] : draft?.fields[at];
+  }
+
+  private serviceOf(sheet: Sheet, node: string, earlier: string[]): Service {
+    const programs = SHEET_PROGRAMS.filter((program) => sheet.fields[PROGRAM_KEYS[program]]);
+    const [timeoutMs, secret] = [
+      timeoutOf(sheet),
+      sheet.fields.iaas_secret && this.attributes.field(sheet, 'iaas_secret'),
+    ];
+    if (secret && marksIn(secret).length === 0) this.secrets.add(textOf(secret));
+    return {
+      name: sheet.name,
+      nodes: [node],
+      needs: [...earlier],
+      datastore: false,
+      commands: Object.fromEntries(programs.map((program) => [program, keptAs(sheet, program)])),
+      sheet,
+      onceKey: '',
+      env: [],
+      files: this.drafts.get(sheet.name)?.files ?? [],
+      templates: [],
+      timeoutMs,
+      probeTimeoutMs: timeoutMs,
+      stopTimeoutMs: STOP_MS,
+    };
+  }
+
+  /** A variable that is not set makes its key absent, which is a fault only where the key is needed. */
+  private checkNeeded({ sheet, fields, position }: Draft): void {
+    const isUnset = (value: Value | undefined): value is Value => value !== undefined && value.text === undefined;
+    if (!sheet.launches && !sheet.fields.hostname) {
+      const unset = [fields.hostname, fields.image].find(isUnset);
+      if (unset) this.problems.add(unset.position, unsetMessage(unset, 'the machine of this service'));
+      else
+        this.problems.add(
+          position,
+          'this service needs a hostname, or an image to launch',
+          'That is so with local_exe too.',
+        );
+    }
+    for (const field of sheet.launches ? (['iaas_key', 'iaas_secret'] as const) : []) {
+      const value = fields[field];
+      if (isUnset(value) && this.isImport) sheet.fields[field] = `env.${value.variable}`;
+      else if (isUnset(value)) this.problems.add(value.position, unsetMessage(value, field));
+    }
+    for (const field of [...machineFields(sheet), ...Object.values(PROGRAM_KEYS), 'bootconf' as const]) {
+      const value = fields[field];
+      if (isUnset(value) && !/^iaas_(key|secret)$/.test(field))
+        this.problems.warn(value.position, `the variable ${value.variable} is not set, so this counts as absent`);
+    }
+  }
+
+  /** Only an earlier level is sure to have booted. One of the same level is waited for, where cloudinit.d would race it. */
+  private checkReferences(service: Service, placer: Placer): void {
+    const [{ attributes }, sheet] = [this, service.sheet as Sheet];
+    const argumentsOf = (program: (typeof SHEET_PROGRAMS)[number]) =>
+      service.commands[program] ? attributes.arguments(sheet, program) : [];
+    const given = [...argumentsOf('boot'), attributes.bootconf(sheet)];
+    sheet.bootInputs = digest(given.map(textOf));
+    const others = [
+      ...argumentsOf('ready'),
+      ...argumentsOf('terminate'),
+      ...sheet.deps.map((_, index) => attributes.dep(sheet, index)),
+    ];
+    const settings = machineFields(sheet).map((field) => attributes.field(sheet, field) ?? []);
+    for (const mark of marksIn([...given, ...others, ...settings].flat())) {
+      const other = this.scope.services.get(mark.service) as Sheet;
+      if (other === sheet || other.level < sheet.level || mark.kind === 'override') continue;
+      if (mark.kind === 'machine' && placer.hasten(other, sheet))
+        sheet.awaits = [...new Set([...sheet.awaits, placer.nodeOf(other)])];
+      else if (other.level > sheet.level) this.tooEarly(mark, sheet);
+      else if (!service.needs.includes(other.name)) service.needs.push(other.name);
+    }
+  }
+
+  private tooEarly({ site, service, key }: Mark, reader: Sheet): void {
+    const message = `\${${service}.${key}} cannot be known before the level of "${service}", and "${reader.name}" needs it earlier`;
+    this.report({ site, message });
+  }
+
+  private report({ site, message, hint, missing }: Fault): void {
+    const unset = missing && this.drafts.get(missing.service)?.unsetDeps.get(missing.key);
+    const position = this.positionOf(site);
+    if (unset) this.problems.add(unset.position, unsetMessage(unset, `${position.file}:${position.line}`));
+    else this.problems.add(position, message, hint);
+  }
+
+  private positionOf(site: Site): Position {
+    const { position, templateFile: file = '' } = this.drafts.get(site.service) as Draft;
+    return typeof site.at === 'object'
+      ? { file, line: site.at.line, column: 1 }
+      : (this.valueAt(site)?.position ?? position);
+  }
+}

@@ -1,0 +1,57 @@
+// The commands that run a service's programs as cloudinit.d does: from a stage directory, into which each is first copied.
+
+import type { Json } from '../../../lib/index.js';
+import { pathWord, quote, quoteAll } from '../../transports/quote.ts';
+import { type Attributes, textOf } from './attributes.ts';
+import { environmentFile, spellEntries } from './python.ts';
+import { keptAs, programName, type Sheet, type SheetProgram } from './sheet.ts';
+
+const stageOf = ({ stageRoot, name }: Sheet) => pathWord(`${stageRoot}/${name}`);
+
+/** The files are to be in the member's folder before the command runs. */
+export function invocationOf(sheet: Sheet, program: SheetProgram, attributes: Attributes) {
+  const [stage, name] = [stageOf(sheet), programName(sheet, program)];
+  const bootconf = program === 'boot' && sheet.template !== undefined ? textOf(attributes.bootconf(sheet)) : undefined;
+  const made = { 'bootconf.json': bootconf, 'bootenv.sh': bootconf && environmentFile(bootconf) };
+  const files = Object.entries(made).flatMap(([path, text]) =>
+    text === undefined ? [] : { path, mode: 0o600, content: Buffer.from(text) },
+  );
+  const [folder] = /.+(?=\.tar\.gz$)/s.exec(name) ?? [];
+  const executable = folder ? `./${folder}/run.sh` : `./${name}`;
+  const line = quoteAll([executable, ...attributes.arguments(sheet, program).map(textOf)]);
+  const root = pathWord(sheet.stageRoot);
+  const lines = [
+    'set -e',
+    sheet.isStageShared && `[ -d ${root} ] || mkdir -p -m 1777 ${root}`,
+    `[ -d ${stage} ] || mkdir -p ${stage}`,
+    `[ -O ${stage} ] && [ ! -h ${stage} ] || { echo ${stage} is a link, or belongs to another user. Set REMOTE_WORKING_DIR_ENV; exit 1; }`,
+    `cp -p --remove-destination ${quote(keptAs(sheet, program))} ${stage}/${quote(name)}`,
+    program === 'boot' && `for file in bootout.json bootenv.sh; do [ ! -e ${stage}/$file ] || rm ${stage}/$file; done`,
+    files.length > 0 && `mv -f ${files.map(({ path }) => path).join(' ')} ${stage}`,
+    `cd ${stage}`,
+    folder && `tar -xzf ${quote(`./${name}`)} --no-same-owner; chmod u+x ${quote(executable)}`,
+    program === 'boot' ? `${line}\n[ ! -f bootout.json ] || cat bootout.json >"$MUSTER_OUTPUT"` : asLogin(sheet, line),
+  ];
+  return { command: lines.filter(Boolean).join('\n'), files };
+}
+
+/** Over SSH, these get a login shell and a terminal, and not the user's SSH agent. */
+function asLogin(sheet: Sheet, line: string): string {
+  if (sheet.isLocal) return `exec ${line}`;
+  const login = `exec bash -l -c ${quote(`cd ${stageOf(sheet)} && exec ${line}`)}`;
+  return `unset SSH_AUTH_SOCK
+SHELL=$(command -v bash) || exec ${line}
+export SHELL
+command -v script >/dev/null || ${login}
+exec script -qec ${quote(login)} /dev/null`;
+}
+
+export const clearingOf = (sheet: Sheet): string => `[ ! -O ${stageOf(sheet)} ] || rm -rf ${stageOf(sheet)}`;
+
+/** What is not a JSON object is ignored. A value that is not false in some way is kept as a reference reads it. */
+export function bootOutputOf(bytes: Buffer): Record<string, Json> {
+  const entries = spellEntries(new TextDecoder().decode(bytes)) ?? [];
+  return Object.fromEntries(
+    entries.map(([key, text, value]) => [key, value && !/^(\[\]|\{\})$/.test(text) ? text : value]),
+  );
+}
