@@ -98,7 +98,7 @@ export interface Notice {
   time: string;
   type: 'notice';
   deployment: string;
-  kind: 'watching' | 'noticed' | 'acting' | 'repaired' | 'failed' | 'held' | 'healthy';
+  kind: 'watching' | 'noticed' | 'acting' | 'repaired' | 'failed' | 'held' | 'healthy' | 'raised' | 'cleared';
   message: string;
 }
 
@@ -113,7 +113,9 @@ export interface OperateOptions {
   /** Gives up a host that stays silent, though Muster cannot switch it off. */
   abandonHosts?: boolean;
   acceptDataLoss?: string[];
-  /** A URL to which each `acting`, `repaired`, `failed` and `held` notice is posted, as JSON. */
+  /** A URL to which each `acting`, `repaired`, `failed`, `held`, `raised` and `cleared` notice is posted, as JSON. */
   webhook?: string;
+  /** `PORT` or `HOST:PORT`, at which to serve Prometheus metrics. With this, it also tells of alarms. */
+  metrics?: string;
   onEvent?: (event: Event | Notice) => void;
 }

@@ -1,5 +1,6 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
+import type { Alarm, Change } from './alarms.js';
 import type {
   AgentOptions,
   AgentPhase,
@@ -22,6 +23,7 @@ import type {
   ShardingStatus,
 } from './sets.js';
 
+export * from './alarms.js';
 export * from './fleet.js';
 export * from './groups.js';
 export * from './sets.js';
@@ -67,6 +69,8 @@ export interface Preview {
   deployment: string;
   steps: PlannedStep[];
   warnings: string[];
+  /** If it was asked for: the services as a Mermaid flowchart. */
+  graph?: string;
 }
 
 export type Event = { time: string } & (
@@ -106,6 +110,7 @@ export interface RunOptions {
 export interface PlanOptions {
   /** Saves the preview to this file, for `apply`. */
   out?: string;
+  graph?: boolean;
   /** Lets this plan file manage a deployment that another one made. */
   takeOver?: boolean;
   /** Peer groups whose members already form a cluster, and are recorded without joining. */
@@ -182,6 +187,8 @@ export interface MemberStatus {
 
 export interface ServiceStatus {
   name: string;
+  driver: string | null;
+  needs: string[];
   members: MemberStatus[];
   /** For a peer group, and for watchers of one. `state` is null if the group cannot be read, and `detail` says why. */
   group?: { name: string; state: GroupState | null; healthy: boolean; holdups: Holdup[]; detail?: string };
@@ -198,6 +205,9 @@ export interface Status {
   services: ServiceStatus[];
   /** Certificates that are due for renewal. */
   warnings: string[];
+  /** The gravest first. They have no say in `healthy`. */
+  alarms: Alarm[];
+  change?: Change;
 }
 
 export interface LogLine {

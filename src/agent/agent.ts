@@ -3,7 +3,7 @@ import { messageOf } from '../base/errors.ts';
 import { within } from '../base/within.ts';
 import { writeWhole } from '../base/write-whole.ts';
 import type { Order } from '../drivers/interface.ts';
-import { CREDENTIALS } from '../host/interface.ts';
+import { CREDENTIALS, type Exposure } from '../host/interface.ts';
 import { rotate } from './logs.ts';
 import type { AgentPeer } from './peer.ts';
 import { type Assignment, type Attachment, HOOK_OUTPUT, HOOKS_LOG, type Request, type Results } from './protocol.ts';
@@ -27,11 +27,14 @@ export class Agent {
   private readonly parts = new Map<string, Part>();
   /** Changes to one member take turns. */
   private readonly turns = new Map<string, Promise<unknown>>();
+  private exposure: Exposure | undefined;
+  private metrics: { close(): void } | undefined;
 
   constructor(version: string) {
     this.version = version;
     // All are known before any starts, as starting one saves them all.
-    const { members, peers } = loadState();
+    const { members, peers, exposure } = loadState();
+    this.exposure = exposure;
     for (const [service, stored] of members) this.members.set(service, this.supervisorOf(service, stored));
     for (const [service, stored] of peers) this.parts.set(service, { stored });
   }
@@ -45,12 +48,16 @@ export class Agent {
       else if (!part?.peer || supervisor.state.pid) supervisor.start();
       else void this.startIfStillIn(supervisor, part, part.peer);
     }
+    // Members come first, and go on without it.
+    if (this.exposure) await this.expose(this.exposure).catch((error) => log(messageOf(error)));
   }
 
   async handle(request: Request): Promise<Results[keyof Results]> {
     switch (request.type) {
       case 'status':
         return this.status();
+      case 'expose':
+        return this.inTurn('the metrics', () => this.expose(request.exposure));
       case 'assign':
         return this.inTurn(request.service, () =>
           this.change(request.service, request.assignment, request.assignment.stopTimeoutMs),
@@ -96,12 +103,35 @@ export class Agent {
       replicas: led.flatMap(([service], index) => (states[index] ? [[service, states[index]]] : [])),
       pid: process.pid,
       version: this.version,
+      exposure: this.metrics && this.exposure,
       processes: [...this.members].map(([service, supervisor]) => [service, supervisor.state]),
       peers: [...this.parts].map(([service, { peer, stored }]) => [
         service,
         { ...peer?.state, fencedId: stored.isFenced ? stored.attachment.self.id : undefined },
       ]),
     };
+  }
+
+  private async expose(exposure: Exposure | undefined): Promise<null> {
+    const members = () =>
+      new Map(
+        [...this.members].map(
+          ([
+            service,
+            {
+              stored: { assignment },
+            },
+          ]) => [service, { id: assignment.driver?.self.id ?? '', privateFolder: dirname(assignment.log) }],
+        ),
+      );
+    this.metrics?.close();
+    this.metrics = undefined;
+    if (exposure)
+      this.metrics = await (await import('./metrics.ts')).expose(exposure, { status: () => this.status(), members });
+    if (exposure === this.exposure) return null;
+    this.exposure = exposure;
+    this.save();
+    return null;
   }
 
   private async probe(service: string, timeoutMs: number): Promise<string | null> {
@@ -218,7 +248,7 @@ export class Agent {
   private save(): void {
     const storedIn = <T>(map: Map<string, { stored: T }>) =>
       [...map].map(([service, { stored }]): [string, T] => [service, stored]);
-    saveState({ members: storedIn(this.members), peers: storedIn(this.parts) });
+    saveState({ members: storedIn(this.members), peers: storedIn(this.parts), exposure: this.exposure });
   }
 
   private inTurn<T>(queue: string, change: () => Promise<T>): Promise<T> {

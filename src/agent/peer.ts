@@ -5,6 +5,7 @@ import { backoffMs } from '../base/retry.ts';
 import type { Hook, Log } from '../membership/hook-runner.ts';
 import { DEFAULT_BATCH_MS, Participant, type ParticipantOptions } from '../membership/participant.ts';
 import { MemberRole, WatcherRole } from '../membership/roles.ts';
+import { seatOf } from '../membership/roster.ts';
 import type { HookName } from '../membership/table.ts';
 import type { PeerState } from '../planner/observed.ts';
 import { hookIn } from '../plugins/load.ts';
@@ -53,7 +54,16 @@ export class AgentPeer {
 
   get state(): PeerState {
     const { due, report, fault } = this.participant ?? {};
-    return { due, report, place: this.watcher?.place, fault: (due === undefined && this.fault) || fault };
+    const roster = this.participant instanceof Participant ? this.participant.seen : undefined;
+    return {
+      due,
+      report,
+      place: this.watcher?.place,
+      fault: (due === undefined && this.fault) || fault,
+      storeFault: fault,
+      membership: roster && seatOf(roster, this.attachment.self.id)?.state,
+      changeBeganMs: roster?.isChanging ? roster.change?.beganMs : undefined,
+    };
   }
 
   async stop(): Promise<void> {

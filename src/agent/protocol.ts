@@ -1,7 +1,7 @@
 // The agent takes one JSON request a line on a Unix socket in its folder, and answers each with a line.
 
 import type { Order } from '../drivers/interface.ts';
-import type { PartSpec, ProcessSpec } from '../host/interface.ts';
+import type { Exposure, PartSpec, ProcessSpec } from '../host/interface.ts';
 import type { PeerState, ProcessState } from '../planner/observed.ts';
 import type { ReplicaState } from '../replication/replicator.ts';
 
@@ -32,6 +32,7 @@ export interface Attachment extends PartSpec {
 
 export type Request =
   | { type: 'status' }
+  | { type: 'expose'; exposure?: Exposure }
   | { type: 'assign'; service: string; assignment: Assignment }
   | { type: 'vet' | 'adjust'; service: string; assignment: Assignment }
   | { type: 'unassign'; service: string; stopTimeoutMs: number }
@@ -45,10 +46,13 @@ export interface Results {
   status: {
     pid: number;
     version: string;
+    /** Absent unless it listens. */
+    exposure?: Exposure;
     processes: [service: string, state: ProcessState][];
     peers: [service: string, state: PeerState][];
     replicas: [service: string, state: ReplicaState][];
   };
+  expose: null;
   assign: null;
   vet: null;
   adjust: boolean;

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import type { ProcessIdentity } from '../base/processes.ts';
 import { writeWhole } from '../base/write-whole.ts';
+import type { Exposure } from '../host/interface.ts';
 import { type Assignment, type Attachment, STATE } from './protocol.ts';
 
 const AGENT_FORMAT = 1;
@@ -21,12 +22,13 @@ export interface StoredPeer {
 interface State {
   members: [service: string, stored: Stored][];
   peers: [service: string, stored: StoredPeer][];
+  exposure?: Exposure;
 }
 
 export function loadState(): State {
   if (!existsSync(STATE)) return { members: [], peers: [] };
-  const { format, members, peers = [] } = JSON.parse(readFileSync(STATE, 'utf8'));
-  if (format <= AGENT_FORMAT) return { members, peers };
+  const { format, members, peers = [], exposure } = JSON.parse(readFileSync(STATE, 'utf8'));
+  if (format <= AGENT_FORMAT) return { members, peers, exposure };
   throw new Error(`${STATE} has format ${format}, and this agent reads up to ${AGENT_FORMAT}: use a newer Muster`);
 }
 

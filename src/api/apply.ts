@@ -5,8 +5,9 @@ import { listSome } from '../base/suggest.ts';
 import { toAdopt } from '../engine/intents.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { getConsent, type Intent, look, type Operation, operate, type Survey } from '../engine/operation.ts';
+import { graphOf } from '../planner/graph.ts';
 import { refusalOf } from '../planner/guards.ts';
-import { planSteps } from '../planner/index.ts';
+import { planSteps, withoutRecording } from '../planner/index.ts';
 import { nameStep } from '../planner/steps.ts';
 import { setLinked } from './links.ts';
 import { checkOwner, nextOwner } from './owner.ts';
@@ -85,7 +86,9 @@ export async function plan(given: DeploymentOptions, options: PlanOptions): Prom
       preview.warnings.push([`apply would refuse: ${error.message}`, error.hint ?? []].flat().join('. '));
     }
     if (options.out) writeSavedPlan(options.out, loaded, survey);
-    return preview;
+    return options.graph
+      ? { ...preview, graph: graphOf(survey.situation, withoutRecording(survey.situation, steps)) }
+      : preview;
   });
 }
 

@@ -10,6 +10,7 @@ import { pauseFailover, switchover } from '../engine/leader-verbs.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { Lock } from '../engine/lock.ts';
 import { readLogs } from '../engine/logs.ts';
+import { changeOf } from '../engine/lookout.ts';
 import { type Intent, look, operate } from '../engine/operation.ts';
 import { compact, readSnapshot, toRecover } from '../engine/set-verbs.ts';
 import { cloudStatuses, statusOf } from '../engine/status.ts';
@@ -106,16 +107,16 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     status: (options = {}) =>
       using(async (ledger, world) => {
         const intent = { plan: await ledger.appliedPlan(), isProbing: true };
-        const isRunAlive = await Lock.isHeld(ledger, world);
+        const change = await changeOf(ledger, world);
         const connecting: Connecting = { plan: intent.plan, signals: [options.signal] };
         const clouds = await connected(world, ledger, connecting, (each) =>
           cloudStatuses(each, options.fresh ?? false),
         );
-        return statusOf(await look(world, ledger, intent, options.signal), clouds, isRunAlive);
+        return statusOf(await look(world, ledger, intent, options.signal), clouds, change);
       }),
     agents: ({ signal } = {}) =>
       using(async (ledger, world) => {
-        const isRunAlive = await Lock.isHeld(ledger, world);
+        const isRunAlive = (await Lock.holderOf(ledger, world)) !== undefined;
         const { situation } = await look(world, ledger, { plan: await ledger.appliedPlan() }, signal);
         return agentsOf(situation, isRunAlive);
       }),
@@ -135,13 +136,7 @@ export function deployment(given: DeploymentOptions = {}): Deployment {
     async operate(options = {}) {
       // The plan file may be edited or removed while it runs.
       const { name, state } = await changing(async (_ledger, _world, found) => found);
-      const location = { name, state };
-      const reopening: Parameters<typeof keepWatch>[0] = (use) =>
-        withLedger(location, (ledger) => {
-          ledger.checkUsable();
-          return use(ledger, realWorld(folderOf(location, ledger)));
-        });
-      return keepWatch(reopening, options);
+      return keepWatch({ name, state }, options);
     },
     outputs: ({ showSecrets } = {}) =>
       using(async (ledger, world) => {

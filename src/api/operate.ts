@@ -1,21 +1,17 @@
 import type { Notice, OperateOptions } from '../../lib/fleet.js';
 import { formatDuration, systemClock, timestamp } from '../base/clock.ts';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
+import { linkedSignal } from '../base/signals.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { Watchman } from '../engine/watchman.ts';
 import type { World } from '../engine/world.ts';
-import { duration } from '../plan/fields.ts';
+import { exportMetrics } from './metrics.ts';
+import { folderOf, type Location, withLedger } from './places.ts';
+import { millisecondsOf } from './watch.ts';
+import { realWorld } from './world.ts';
 
 const WEBHOOK_MS = 10_000;
-const POSTED: Notice['kind'][] = ['acting', 'repaired', 'failed', 'held'];
-
-type Using = <T>(use: (ledger: Ledger, world: World) => Promise<T>) => Promise<T>;
-
-function millisecondsOf(flag: string, text: string): number {
-  const { data, error } = duration.safeParse(text);
-  if (error) throw new MusterError('invalid', `${flag} ${error.issues[0]?.message}`);
-  return data;
-}
+const POSTED: Notice['kind'][] = ['acting', 'repaired', 'failed', 'held', 'raised', 'cleared'];
 
 /** The URL is not quoted, as it may hold a token. */
 async function post(webhook: string, notice: Notice): Promise<void> {
@@ -27,7 +23,13 @@ async function post(webhook: string, notice: Notice): Promise<void> {
 }
 
 /** The ledger is opened anew for each round, so it follows later applies, and outlives an outage of its store. */
-export async function keepWatch(using: Using, options: OperateOptions): Promise<void> {
+export async function keepWatch(location: Location, options: OperateOptions): Promise<void> {
+  const using = <T>(use: (ledger: Ledger, world: World) => Promise<T>) =>
+    withLedger(location, (ledger) => {
+      ledger.checkUsable();
+      return use(ledger, realWorld(folderOf(location, ledger)));
+    });
+  const counts = new Map(POSTED.map((kind) => [kind, 0]));
   const { signal, onEvent, webhook = process.env.MUSTER_WEBHOOK || undefined } = options;
   const [graceMs, intervalMs] = [
     millisecondsOf('--grace', options.grace ?? '1m'),
@@ -40,6 +42,7 @@ export async function keepWatch(using: Using, options: OperateOptions): Promise<
   const tell = async (kind: Notice['kind'], message: string) => {
     const notice: Notice = { time: timestamp(systemClock), type: 'notice', deployment, kind, message };
     onEvent?.(notice);
+    if (POSTED.includes(kind)) counts.set(kind, (counts.get(kind) ?? 0) + 1);
     if (webhook && POSTED.includes(kind))
       await post(webhook, notice).catch((error) =>
         warn(`the webhook was not told: ${messageOf(error.cause ?? error)}`),
@@ -50,22 +53,42 @@ export async function keepWatch(using: Using, options: OperateOptions): Promise<
     if (ledger.live) await watchman.round(world, ledger);
     return ledger.live !== undefined;
   };
+  const { signal: ended, release } = linkedSignal(signal);
+  const exporter =
+    options.metrics === undefined
+      ? undefined
+      : await exportMetrics(location, options.metrics, {
+          intervalMs,
+          signal: ended,
+          tell,
+          own: () => [
+            ['muster_operate_holding', 'Whether it holds back from a repair.', [[{}, watchman.isHoldingBack]]],
+            [
+              'muster_operate_notices_total',
+              'What it has told, by kind.',
+              [...counts].map(([kind, count]) => [{ kind }, count]),
+            ],
+          ],
+        });
   await tell(
     'watching',
     `it looks every ${formatDuration(intervalMs)}, and mends what lasts ${formatDuration(graceMs)}`,
   );
-  let fault: string | undefined;
-  while (!signal?.aborted) {
-    try {
-      if (!(await using(round))) return;
-      fault = undefined;
-    } catch (error) {
-      if (signal?.aborted) return;
-      if (!(error instanceof MusterError)) throw error;
-      watchman.forget();
-      if (error.code !== 'locked' && fault !== error.message) await tell('held', `it cannot look: ${explain(error)}`);
-      fault = error.message;
+  const mend = async () => {
+    let fault: string | undefined;
+    while (!ended.aborted) {
+      try {
+        if (!(await using(round))) return;
+        fault = undefined;
+      } catch (error) {
+        if (ended.aborted) return;
+        if (!(error instanceof MusterError)) throw error;
+        watchman.forget();
+        if (error.code !== 'locked' && fault !== error.message) await tell('held', `it cannot look: ${explain(error)}`);
+        fault = error.message;
+      }
+      await systemClock.sleep(intervalMs, ended).catch(() => {});
     }
-    await systemClock.sleep(intervalMs, signal).catch(() => {});
-  }
+  };
+  await Promise.all([mend().finally(release), exporter?.ended]);
 }

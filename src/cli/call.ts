@@ -1,6 +1,6 @@
 // What every verb is given, and what it starts and ends with.
 
-import type { Deployment, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
+import type { Deployment, DeploymentOptions, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { deployment, MusterError } from '../api/index.ts';
 import { typed } from '../base/typed.ts';
 import { showProgress } from './progress.ts';
@@ -56,6 +56,10 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   bundle?: string;
   keepOld?: boolean;
   rollback?: boolean;
+  watch?: boolean;
+  graph?: boolean;
+  port?: number;
+  metrics?: string;
 }
 
 export interface Call {
@@ -74,10 +78,12 @@ export function varsOf({ var: pairs = [] }: Flags): Record<string, Json> {
   return Object.fromEntries(vars);
 }
 
-export function target(flags: Flags): Deployment {
+export function optionsOf(flags: Flags): DeploymentOptions {
   const { file, name, state, varFile } = flags;
-  return deployment({ file, name, state, varFiles: varFile, vars: varsOf(flags) });
+  return { file, name, state, varFiles: varFile, vars: varsOf(flags) };
 }
+
+export const target = (flags: Flags): Deployment => deployment(optionsOf(flags));
 
 export function warn({ json }: Flags, warnings: string[]): void {
   if (!json) for (const warning of warnings) printError(warningText(warning));

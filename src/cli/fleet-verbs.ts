@@ -68,7 +68,7 @@ export const fleetVerbs = {
   },
 
   async operate({ flags, signal }: Call) {
-    const { grace, interval, maxDead, abandonHosts, acceptDataLoss, webhook } = flags;
+    const { grace, interval, maxDead, abandonHosts, acceptDataLoss, webhook, metrics } = flags;
     const progress = await showProgress(flags);
     const onEvent = (event: Event | Notice) => {
       if (event.type !== 'notice') return progress.onEvent(event);
@@ -76,7 +76,7 @@ export const fleetVerbs = {
         flags.json ? JSON.stringify(event) : plain(`${event.time} ${event.deployment} ${event.kind}: ${event.message}`),
       );
     };
-    const options = { grace, interval, maxDead, abandonHosts, acceptDataLoss, webhook, signal, onEvent };
+    const options = { grace, interval, maxDead, abandonHosts, acceptDataLoss, webhook, metrics, signal, onEvent };
     await target(flags).operate(options).finally(progress.close);
   },
 };

@@ -15,6 +15,11 @@ function wholeNumber(value: string): number {
   return Number(value);
 }
 
+function portNumber(value: string): number {
+  if (wholeNumber(value) > 65_535) throw new InvalidArgumentError('It must be a port.');
+  return Number(value);
+}
+
 const EXIT_CODES = `
 Exit codes:
   0 done   1 failed, invalid or unhealthy   2 changes pending (plan --detailed-exitcode)
@@ -51,6 +56,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
   const takeOver = new Option('--take-over', 'let this plan file manage a deployment that another one made');
   const adopt = new Option('--adopt <service>', 'record a peer group as formed already, and run no joining hook');
   adopt.argParser(collectNames);
+  const interval = new Option('--interval <duration>', 'the pause between looks (default: 1s)');
   const planless = (command: Command) =>
     command
       .option('--store <place>', 'the cluster store of a group that has no plan: a SQLite file or an etcd URL')
@@ -61,6 +67,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
   verb('Change:', 'validate', 'check the plan, and touch nothing');
   verb('Change:', 'plan', 'show what apply would do')
     .option('--out <path>', 'save the preview, for apply')
+    .option('--graph', 'print the services and their needs as a Mermaid flowchart')
     .option('--detailed-exitcode', 'exit with 2 if there are changes')
     .addOption(takeOver)
     .addOption(adopt);
@@ -70,10 +77,13 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .addOption(adopt);
   removing(verb('Change:', 'destroy', 'remove every service and machine'));
 
-  verb('Look:', 'status', 'probe every node and member').option(
-    '--fresh',
-    'ask clouds too, where their recorded state would be shown',
-  );
+  verb('Look:', 'status', 'probe every node and member')
+    .option('--fresh', 'ask clouds too, where their recorded state would be shown')
+    .addOption(new Option('--watch', 'keep showing it, until interrupted').conflicts('fresh'))
+    .addOption(interval);
+  verb('Look:', 'ui', 'serve a live, read-only page on loopback')
+    .option('--port <port>', 'default: any that is free', portNumber)
+    .addOption(interval);
   verb('Look:', 'outputs', 'show what services have published')
     .argument('[service]')
     .argument('[key]', 'print this value alone')
@@ -102,6 +112,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     )
     .option('--abandon-hosts', 'give up a silent host, though Muster cannot switch it off')
     .option('--accept-data-loss <service>', 'let a datastore lose members, and their data', collectNames)
+    .option('--metrics <[host:]port>', 'serve Prometheus metrics there, and tell of alarms (default host: 127.0.0.1)')
     .option('--webhook <url>', 'post each action and refusal there (also MUSTER_WEBHOOK)');
   const agent = program.command('agent').helpGroup('Operate:').description('look after agents. Members go on running');
   const agentVerb = (name: AgentVerb, description: string, nodes = '<nodes...>') =>

@@ -1,10 +1,11 @@
-import type { ErrorCode, Problem } from '../../lib/index.js';
+import type { ErrorCode } from '../../lib/index.js';
 import { explain, MusterError, messageOf } from '../base/errors.ts';
 import type { Flags } from './call.ts';
-import { interruption, plain, print, printError } from './terminal.ts';
+import { interruption, plain, printError, printErrorEvent } from './terminal.ts';
 import { type Verb, verbs } from './verbs.ts';
 
 export { complete, completionScript } from './completion.ts';
+export { printErrorEvent };
 
 const EXIT_CODES: Record<ErrorCode, number> = { invalid: 1, failed: 1, interrupted: 1, refused: 3, locked: 4 };
 
@@ -25,8 +26,4 @@ function report(thrown: unknown, { json, debug }: Flags): number {
   printError(plain(problems.length > 0 ? explain(error) : `error: ${explain(error)}`));
   if (debug && thrown instanceof Error) printError(thrown.stack ?? '');
   return EXIT_CODES[code];
-}
-
-export function printErrorEvent(code: ErrorCode, message: string, hint?: string, problems: Problem[] = []): void {
-  print(JSON.stringify({ time: new Date().toISOString(), type: 'error', code, message, hint, problems }));
 }

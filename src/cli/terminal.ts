@@ -1,6 +1,7 @@
 import { createInterface } from 'node:readline/promises';
 import { Writable } from 'node:stream';
 import { stripVTControlCharacters, styleText } from 'node:util';
+import type { ErrorCode, Problem } from '../../lib/index.js';
 import { MusterError } from '../base/errors.ts';
 
 export const print = (text: string): void => void process.stdout.write(`${text}\n`);
@@ -8,6 +9,10 @@ export const print = (text: string): void => void process.stdout.write(`${text}\
 export const printError = (text: string): void => void process.stderr.write(`${text}\n`);
 
 export const printJson = (value: unknown): void => print(JSON.stringify(value, null, 2));
+
+export function printErrorEvent(code: ErrorCode, message: string, hint?: string, problems: Problem[] = []): void {
+  print(JSON.stringify({ time: new Date().toISOString(), type: 'error', code, message, hint, problems }));
+}
 
 export const isTerminal = (): boolean => process.stdout.isTTY === true && process.env.TERM !== 'dumb';
 

@@ -46,8 +46,9 @@ export const verbs = {
   },
 
   async plan({ flags, signal }: Call) {
-    const preview = await target(flags).plan({ out: flags.out, takeOver: flags.takeOver, adopt: flags.adopt, signal });
-    show(flags, preview, previewText);
+    const { out, takeOver, adopt, graph } = flags;
+    const preview = await target(flags).plan({ out, takeOver, adopt, graph, signal });
+    show(flags, preview, () => preview.graph ?? previewText(preview));
     warn(flags, preview.warnings);
     if (flags.detailedExitcode && preview.steps.length > 0) process.exitCode = 2;
   },
@@ -76,10 +77,13 @@ export const verbs = {
     show(flags, { service, outcome }, () => 'Recorded. "muster apply" goes on from here.');
   },
 
-  async status({ flags, signal }: Call) {
+  ui: async (call: Call) => (await import('./watch-verbs.ts')).showUi(call),
+
+  async status(call: Call) {
+    const { flags, signal } = call;
+    if (flags.watch) return (await import('./watch-verbs.ts')).watchStatus(call);
     const status = await target(flags).status({ fresh: flags.fresh, signal });
     show(flags, status, statusText);
-    warn(flags, status.warnings);
     if (!status.healthy) process.exitCode = 1;
   },
 

@@ -1,4 +1,6 @@
 import type {
+  Alarm,
+  Change,
   DeploymentSummary,
   GroupView,
   History,
@@ -40,10 +42,10 @@ export function previewText({ deployment, steps }: Preview): string {
   return `${table(rows)}\n\n${deployment}: ${counted(steps.length, 'step')}${destructive ? `, ${destructive} destructive` : ''}.`;
 }
 
-const MOST_HOLDUPS_SHOWN = 10;
+const MOST_SHOWN = 10;
 
 function holdupLines(holdups: Holdup[]): string[] {
-  const shown = holdups.slice(0, MOST_HOLDUPS_SHOWN);
+  const shown = holdups.slice(0, MOST_SHOWN);
   const lines = shown.flatMap((holdup) => [holdupText(holdup), ...holdup.output.map((line) => `  | ${line}`)]);
   if (holdups.length > shown.length) lines.push(`and ${holdups.length - shown.length} more`);
   return lines.map((line) => `  ${plain(line)}`);
@@ -83,7 +85,30 @@ function shardingText(name: string, { unit, sets, detail }: ShardingStatus): str
   return [rows.length > 0 && titled(titles, rows), detail && plain(`${name}: ${detail}`)].filter(Boolean).join('\n');
 }
 
-export function statusText({ deployment, healthy, nodes, services }: Status): string {
+function firstFew(lines: string[], more: string): string {
+  const left = lines.length - MOST_SHOWN;
+  return [...lines.slice(0, MOST_SHOWN), ...(left > 0 ? [`${more}and ${left} more`] : [])].join('\n');
+}
+
+function changeText({ verb, user, host, since, done, steps }: Change): string {
+  const running = steps.map(
+    ({ action, service, node, started }) =>
+      `  ${action} ${[service, node].filter(Boolean).join(' on ')}, since ${moment(started)}`,
+  );
+  return plain(
+    `${user}@${host} has been running ${verb} since ${moment(since)}. Steps ended: ${done}\n${firstFew(running, '  ')}`,
+  ).trimEnd();
+}
+
+const alarmsText = (alarms: Alarm[]): string =>
+  firstFew(
+    alarms.map(
+      ({ severity, message }) => `${paint(severity === 'critical' ? 'red' : 'yellow', 'alarm:')} ${plain(message)}`,
+    ),
+    '',
+  );
+
+export function statusText({ deployment, healthy, nodes, services, alarms, change }: Status): string {
   const nodeRows = nodes.map((node) => [
     node.name,
     node.address ?? '',
@@ -132,6 +157,8 @@ export function statusText({ deployment, healthy, nodes, services }: Status): st
     ...groups,
     ...services.flatMap(({ name, quorum }) => (quorum ? quorumText(name, quorum) : [])),
     ...services.flatMap(({ name, sharding }) => (sharding ? shardingText(name, sharding) : [])),
+    ...(change ? [changeText(change)] : []),
+    ...(alarms.length > 0 ? [alarmsText(alarms)] : []),
     healthy ? `${deployment} is healthy.` : `${deployment} is ${paint('red', 'not healthy')}.`,
   ].join('\n\n');
 }

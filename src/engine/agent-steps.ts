@@ -6,6 +6,7 @@ import { MusterError, messageOf, Unreachable } from '../base/errors.ts';
 import type { AgentChore, Host } from '../host/interface.ts';
 import { brokerOf, proxyOf } from '../plan/model.ts';
 import { agentStateOf, mayFollow, OPENINGS } from '../planner/agent-states.ts';
+import { exposureOf } from '../planner/agents.ts';
 import { hasNewBroker } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
 import { courierOf, type MemberRecord, type NodeRecord, usesAgent } from '../planner/records.ts';
@@ -24,6 +25,12 @@ export async function tendAgent(context: StepContext, { node, verb }: AgentWork)
     throw error;
   }
   if (verb !== 'install' && verb !== 'remove') context.observer.observed.tended.add(node);
+}
+
+export async function expose(context: StepContext, node: string): Promise<void> {
+  const host = await hostOf(context, node);
+  await host.expose(exposureOf(context.plan, nodeOf(context, node)), context.signal);
+  context.observer.sawAgent(node, await host.agent(context.signal));
 }
 
 class AgentStep {

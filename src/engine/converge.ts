@@ -5,7 +5,7 @@ import { listSome } from '../base/suggest.ts';
 import { type Allowance, refusalOf } from '../planner/guards.ts';
 import { planSteps } from '../planner/index.ts';
 import { describeStep, nameStep, type Step, unblocked, type Work } from '../planner/steps.ts';
-import { tendAgent } from './agent-steps.ts';
+import { expose, tendAgent } from './agent-steps.ts';
 import { type Run, type StepContext, situationOf } from './context.ts';
 import { certify, certifyAdmin, revoke } from './credentials.ts';
 import { found } from './founding.ts';
@@ -110,6 +110,8 @@ function perform(context: StepContext, work: Work): Promise<void> {
       return reach(context, work.node);
     case 'agent':
       return tendAgent(context, work);
+    case 'expose':
+      return expose(context, work.node);
     case 'member':
       return bringUp(context, work);
     case 'remove':

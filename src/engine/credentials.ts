@@ -8,6 +8,7 @@ import { CONSENSUS, hasPasswords, isSharded, type Service } from '../plan/model.
 import {
   adminOf,
   orphansIn,
+  RENEWAL_SHARE,
   revocationsDigest,
   serverNameOf,
   type Terms,
@@ -18,9 +19,6 @@ import type { CredentialRecord, Grant, MemberRecord } from '../planner/records.t
 import type { EtcdAccess } from '../store/interface.ts';
 import { hostOf, nodeOf, type Run, situationOf } from './context.ts';
 import { prefixOf } from './groups.ts';
-
-/** A certificate is renewed once this much of its life has passed. */
-const RENEWAL_SHARE = 2 / 3;
 
 type Holder = Pick<CredentialRecord, 'kind' | 'service' | 'label'>;
 

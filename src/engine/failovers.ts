@@ -30,7 +30,7 @@ function stepOf(service: string, { epoch, cause, from, to, openedMs, endedMs }: 
 }
 
 /** By key, those that the ledger lacks. None if the store does not answer. */
-async function unrecorded({ ledger, stores, signal }: Connections): Promise<[string, StepHistory][]> {
+export async function unrecordedFailovers({ ledger, stores, signal }: Connections): Promise<[string, StepHistory][]> {
   const services = [...ledger.sets].flatMap(([service, { isLed }]) => (isLed ? service : []));
   if (services.length === 0 || !stores.hasClusterStore) return [];
   const known = new Set(
@@ -53,13 +53,15 @@ async function unrecorded({ ledger, stores, signal }: Connections): Promise<[str
 }
 
 export async function recordFailovers(run: Run): Promise<void> {
-  await Promise.all((await unrecorded(run)).map(([key, step]) => run.journal.commit(run.journal.failover(key, step))));
+  await Promise.all(
+    (await unrecordedFailovers(run)).map(([key, step]) => run.journal.commit(run.journal.failover(key, step))),
+  );
 }
 
 export async function historyOf(world: World, ledger: Ledger): Promise<History> {
   const isLive = [...ledger.sets.values()].some(({ isLed }) => isLed);
   const fresh = isLive
-    ? await connected(world, ledger, { plan: await ledger.appliedPlan(), signals: [undefined] }, unrecorded)
+    ? await connected(world, ledger, { plan: await ledger.appliedPlan(), signals: [undefined] }, unrecordedFailovers)
     : [];
   return ledger.history(fresh.map(([, step]) => step));
 }

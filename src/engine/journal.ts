@@ -4,7 +4,7 @@ import { digestBytes } from '../base/digest.ts';
 import type { Plan } from '../plan/model.ts';
 import { memberKey, type NodeRecord } from '../planner/records.ts';
 import type { Write } from '../store/interface.ts';
-import type { DeploymentRecord, Ledger, Origin, StoredLog, Tables } from './ledger.ts';
+import { type DeploymentRecord, type Ledger, type Origin, type StoredLog, stepsPrefix, type Tables } from './ledger.ts';
 import type { Lock } from './lock.ts';
 
 /** Sizes that fit in one etcd request. */
@@ -71,7 +71,7 @@ export class Journal {
 
   /** A place in the history, for a step's start and then its end. */
   nextStep(): (step: StepHistory) => Change {
-    const key = `history/steps/${String(this.lock.revision).padStart(12, '0')}-${String(++this.steps).padStart(8, '0')}`;
+    const key = stepsPrefix(this.lock.revision) + String(++this.steps).padStart(8, '0');
     return (step) => this.put(key, step);
   }
 

@@ -51,7 +51,13 @@ export class LedAdmin implements SetAdmin {
     const states = new Map((await Promise.all(asked)).flat());
     let { charter } = stored;
     for (const state of states.values()) if (state.charter && isNewer(state.charter, charter)) charter = state.charter;
-    if (charter) return seeSet(charter, states);
+    if (charter) {
+      const { failover, ...view } = seeSet(charter, states);
+      return {
+        ...view,
+        failover: failover && { ...failover, storeFault: 'error' in stored ? stored.error.message : undefined },
+      };
+    }
     throw 'error' in stored
       ? stored.error
       : waiting(`neither the cluster store nor an agent has the record of "${this.service}"`);

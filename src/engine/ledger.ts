@@ -20,6 +20,9 @@ export const LEDGER_FORMAT = 1;
 /** Each ledger in a store has its name as a key under this prefix. */
 export const LEDGER_INDEX = 'muster-ledgers/';
 
+/** Where the steps of one run are, by the revision at which it took the lock. */
+export const stepsPrefix = (revision: number): string => `history/steps/${String(revision).padStart(12, '0')}-`;
+
 /** The plan file that a deployment was applied from. */
 export interface Origin {
   path: string;
@@ -189,6 +192,10 @@ export class Ledger implements Records {
       steps.splice(steps.findLastIndex(({ started }) => started <= failover.started) + 1, 0, failover);
     }
     return { machines, steps };
+  }
+
+  stepsOfRun(revision: number): Promise<StepHistory[]> {
+    return this.values(stepsPrefix(revision));
   }
 
   /** The last output of members' programs, a list for each member. */

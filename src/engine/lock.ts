@@ -10,6 +10,8 @@ const RENEWAL_MS = 5000;
 interface Holder extends Actor {
   verb: string;
   since: string;
+  /** The revision that names its steps. It has none until it has written something. */
+  first?: number;
 }
 
 /**
@@ -33,10 +35,11 @@ export class Lock {
     this.latestRevision = revision;
   }
 
-  /** Whether a run that is not known to have died has it. */
-  static async isHeld({ store, prefix }: Ledger, world: World): Promise<boolean> {
+  /** The run that has it, unless that is known to have died. */
+  static async holderOf({ store, prefix }: Ledger, world: World): Promise<Holder | undefined> {
     const held = await store.get(`${prefix}lock`);
-    return held !== undefined && !world.hasDied(JSON.parse(held.value));
+    const holder: Holder | undefined = held && JSON.parse(held.value);
+    return holder && !world.hasDied(holder) ? holder : undefined;
   }
 
   static async take(ledger: Ledger, world: World, verb: string): Promise<Lock> {
@@ -80,7 +83,7 @@ export class Lock {
     const key = `${prefix}lock`;
     const lock = {
       put: key,
-      value: JSON.stringify({ ...this.holder, after: this.latestRevision }),
+      value: JSON.stringify({ ...this.holder, first: this.revision, after: this.latestRevision }),
       lease: this.lease.id,
     };
     const first = [

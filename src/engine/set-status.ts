@@ -85,16 +85,26 @@ export function lagOf({ records, observed }: Situation, member: MemberRecord | u
     : {};
 }
 
-export function certificateWarnings({ records, observed: { nowMs } }: Situation): string[] {
-  const due = [...records.credentials.values()].filter((record) => isDue(record, nowMs) && !record.isWithdrawn);
-  const warnings = due
-    .sort((a, b) => (a.expiresMs ?? 0) - (b.expiresMs ?? 0))
-    .slice(0, MOST_WARNINGS)
-    .map(({ kind, label, expiresMs = 0 }) => {
+/** The first to expire comes first. */
+export function dueCertificates({ records, observed: { nowMs } }: Situation) {
+  const members = new Map([...records.members.values()].map((member) => [member.id, member]));
+  return [...records.credentials]
+    .filter(([, record]) => isDue(record, nowMs) && !record.isWithdrawn)
+    .sort(([, a], [, b]) => (a.expiresMs ?? 0) - (b.expiresMs ?? 0))
+    .map(([holder, { kind, label, expiresMs = 0, ...record }]) => {
+      // A holder that is no member is known by its own name.
+      const { service = record.service, node = holder } = members.get(holder) ?? {};
       const when = `${expiresMs > nowMs ? 'expires' : 'expired'} at ${new Date(expiresMs).toISOString()}`;
-      return `the certificate of ${label} ${when}. "muster ${kind === 'guest' ? 'certificate' : 'apply'}" renews it.`;
+      return {
+        service,
+        node,
+        message: `the certificate of ${label} ${when}. "muster ${kind === 'guest' ? 'certificate' : 'apply'}" renews it.`,
+      };
     });
-  return due.length > warnings.length
-    ? [...warnings, `so it is with ${due.length - warnings.length} more certificates`]
-    : warnings;
+}
+
+export function certificateWarnings(situation: Situation): string[] {
+  const due = dueCertificates(situation).map(({ message }) => message);
+  const more = due.length - MOST_WARNINGS;
+  return more > 0 ? [...due.slice(0, MOST_WARNINGS), `so it is with ${more} more certificates`] : due;
 }

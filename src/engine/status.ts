@@ -1,10 +1,11 @@
-import type { CloudStatus, MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
+import type { Change, CloudStatus, MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
 import { agentStateOf } from '../planner/agent-states.ts';
 import { isOutdated } from '../planner/nodes.ts';
 import { agentOf } from '../planner/observed.ts';
 import { dataFolder, dataOf, memberKey, type NodeRecord } from '../planner/records.ts';
 import { type Situation, type Step, stepId } from '../planner/steps.ts';
+import { alarmsOf } from './alarms.ts';
 import type { Connections } from './connections.ts';
 import { type Condition, groupStatus, peerCondition } from './group-status.ts';
 import type { Survey } from './operation.ts';
@@ -22,20 +23,21 @@ export async function cloudStatuses({ ledger, fleet, signal }: Connections, isFr
 
 /** Describes what a survey found: the applied plan's nodes and members, and any that have yet to leave. */
 export function statusOf(
-  { situation, steps }: Survey,
+  { situation, steps }: Pick<Survey, 'situation' | 'steps'>,
   clouds = new Map<string, CloudStatus>(),
-  isRunAlive = false,
+  change?: Change,
 ): Status {
   const { plan, records } = situation;
   const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));
   const nodes = [...new Set([...specs.keys(), ...records.nodes.keys()])].map((name) => ({
-    ...nodeStatus(situation, name, specs.get(name), isRunAlive),
+    ...nodeStatus(situation, name, specs.get(name), change !== undefined),
     ...(clouds.has(name) && { cloud: clouds.get(name) }),
   }));
 
   const placed = new Map(plan.services.map(({ name, nodes }) => [name, new Set(nodes)]));
   for (const { service, node } of records.members.values())
     placed.set(service, (placed.get(service) ?? new Set()).add(node));
+  const planned = new Map(plan.services.map((service) => [service.name, service]));
   const pending = new Map(steps.map((step) => [step.id, step]));
   const services = [...placed].map(([name, nodes]): ServiceStatus => {
     const clustering = {
@@ -44,8 +46,12 @@ export function statusOf(
       ...shardStatus(situation, name),
     };
     const leaders = (clustering.sharding?.sets ?? [clustering.quorum]).map((set) => set?.leader);
+    const { driver, needs = [] } =
+      planned.get(name) ?? records.members.get(memberKey(name, [...nodes][0] ?? ''))?.setup ?? {};
     return {
       name,
+      driver: driver?.name ?? null,
+      needs,
       members: [...nodes].map((node) => memberStatus(situation, name, node, pending, leaders)),
       ...clustering,
     };
@@ -59,7 +65,8 @@ export function statusOf(
   const healthy = nodes.every(isSound) && services.every(isWell);
   // The machine that Muster runs on is not one of the plan's, and is of interest only for its agent.
   const shown = nodes.filter((node) => node.name !== CONTROLLER || node.agent.state !== 'none' || !isSound(node));
-  return { deployment: plan.name, healthy, nodes: shown, services, warnings: certificateWarnings(situation) };
+  const status = { deployment: plan.name, healthy, nodes: shown, services, ...(change && { change }) };
+  return { ...status, warnings: certificateWarnings(situation), alarms: alarmsOf(situation, status) };
 }
 
 function nodeStatus(
@@ -70,7 +77,7 @@ function nodeStatus(
 ): NodeStatus {
   const [record, seen] = [records.nodes.get(name), observed.nodes.get(name)];
   const { state, cause } = agentStateOf(record, seen, isRunAlive);
-  const detail = seen?.state === 'unreachable' ? seen.error.message : cause && `its agent: ${cause}`;
+  const detail = seen?.state === 'unreachable' ? seen.error.message : cause;
   return {
     name,
     id: record?.id ?? null,

@@ -16,7 +16,7 @@ import type { World } from './world.ts';
 
 const LONGEST_BACKOFF_MS = 600_000;
 
-export interface Watching extends Omit<OperateOptions, 'grace' | 'interval' | 'webhook'> {
+export interface Watching extends Omit<OperateOptions, 'grace' | 'interval' | 'webhook' | 'metrics'> {
   graceMs: number;
   tell(kind: Notice['kind'], message: string): Promise<void>;
 }
@@ -42,6 +42,10 @@ export class Watchman {
     this.options = options;
   }
 
+  get isHoldingBack(): boolean {
+    return this.objection !== undefined;
+  }
+
   /** The grace period is for a fault that has been seen all along. */
   forget(): void {
     this.since.clear();
@@ -50,7 +54,7 @@ export class Watchman {
   async round(world: World, ledger: Ledger): Promise<void> {
     const { signal, graceMs } = this.options;
     // Another run's work in progress looks like trouble.
-    if (await Lock.isHeld(ledger, world)) return this.forget();
+    if (await Lock.holderOf(ledger, world)) return this.forget();
     const intent = await toRepair(ledger);
     const { situation, steps } = await look(world, ledger, intent, signal);
     const troubles = troublesIn(situation, steps);

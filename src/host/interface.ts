@@ -91,6 +91,16 @@ export interface PartSpec {
 /** The logs that an agent keeps of a member. */
 export type LogName = 'run' | 'hooks';
 
+/** Where an agent serves its metrics, and what it needs for its alarms. A certificate is due with `renewalMs` left. */
+export interface Exposure {
+  deployment: string;
+  node: string;
+  address: string;
+  port: number;
+  slowChangeMs: number;
+  renewalMs: number;
+}
+
 export type AgentChore = 'create' | 'configure' | 'start' | 'stop';
 
 export interface AgentUpgrade {
@@ -120,6 +130,8 @@ export interface Host {
   /** If it throws, the old agent is back. */
   upgradeAgent(upgrade: AgentUpgrade, signal?: AbortSignal): Promise<void>;
   removeAgent(hasMembers: boolean, signal?: AbortSignal): Promise<void>;
+  /** Has the agent serve its metrics that way, or no longer. */
+  expose(exposure: Exposure | undefined, signal?: AbortSignal): Promise<void>;
   /** As `agent`, for one that is starting. */
   awaitAgent(signal?: AbortSignal): Promise<AgentState>;
   agent(signal?: AbortSignal): Promise<AgentState>;

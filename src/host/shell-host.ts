@@ -16,6 +16,7 @@ import {
   type Content,
   CREDENTIALS,
   type Credentials,
+  type Exposure,
   type Host,
   type LogName,
   type Member,
@@ -113,6 +114,10 @@ export class ShellHost implements Host {
     if (!this.site.proxy) await removeAgent(this.site, hasMembers, signal);
   }
 
+  async expose(exposure: Exposure | undefined, signal?: AbortSignal): Promise<void> {
+    await this.client.request({ type: 'expose', exposure }, signal);
+  }
+
   awaitAgent(signal?: AbortSignal): Promise<AgentState> {
     const { site } = this;
     const hint = `Its log is ${agentFolder(site)}/agent.log on ${(site.proxy ?? site).node.name}.`;
@@ -130,7 +135,10 @@ export class ShellHost implements Host {
   }
 
   async agent(signal?: AbortSignal): Promise<AgentState> {
-    const { pid, version, processes, peers, replicas } = await this.client.request({ type: 'status' }, signal);
+    const { pid, version, processes, peers, replicas, exposure } = await this.client.request(
+      { type: 'status' },
+      signal,
+    );
     const own = <T>(entries: [string, T][]) =>
       new Map(
         entries.flatMap(([key, state]) => {
@@ -140,7 +148,7 @@ export class ShellHost implements Host {
       );
     // A proxy's agent is upgraded as the proxy's.
     const isCurrent = version === bundleOf('agent').version || this.site.proxy !== undefined;
-    return { pid, version, isCurrent, processes: own(processes), peers: own(peers), replicas: own(replicas) };
+    return { pid, version, isCurrent, exposure, processes: own(processes), peers: own(peers), replicas: own(replicas) };
   }
 
   async start(member: Member, process: ProcessSpec, signal?: AbortSignal) {

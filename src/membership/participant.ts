@@ -43,11 +43,12 @@ export class Participant {
   fault: string | undefined;
   /** The hook that has to succeed next. Null if there is none, and undefined until it has seen the group. */
   due: HookName | null | undefined;
+  /** The group as it last saw that. */
+  seen: Roster | undefined;
   private readonly options: ParticipantOptions;
   private readonly wakeup: Wakeup;
   private readonly hooks: HookRunner;
   private readonly heartbeat: Heartbeat;
-  private seen: Roster | undefined;
   private batch: { firstMs: number; lastMs: number; size: number } | undefined;
 
   constructor(options: ParticipantOptions) {

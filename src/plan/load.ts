@@ -1,5 +1,6 @@
 import { realpathSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import type * as z from 'zod/mini';
 import type { Json } from '../../lib/index.js';
 import { digest } from '../base/digest.ts';
 import { Redactor } from '../base/redact.ts';
@@ -19,7 +20,7 @@ import { Problems } from './problems.ts';
 import { readText } from './read.ts';
 import { type Environment, References } from './references.ts';
 import { checkDataFolders, checkPorts, checkVoters } from './replica-sets.ts';
-import { headerKeys, planSchema, storeKeys } from './schema.ts';
+import { headerKeys, monitoringKeys, planSchema, storeKeys } from './schema.ts';
 import { readServices } from './services.ts';
 
 export interface LoadOptions {
@@ -99,6 +100,7 @@ class PlanReader {
     for (const check of [checkGroups, checkVoters, checkPorts, checkDataFolders]) check(checker, services);
     checkReach(checker, services, nodes, store);
     checkInstalls(checker, services, nodes);
+    const { metrics_port: metricsPort, slow_change: slowChangeMs } = this.read(monitoringKeys) ?? {};
     this.checkOverrides();
     this.problems.throwIfAny();
     if (services.some((service) => service.nodes[0] === CONTROLLER)) nodes.push(CONTROLLER_NODE);
@@ -108,7 +110,18 @@ class PlanReader {
     const templates = services.flatMap((service) => service.templates.map(({ text }) => text));
     return {
       ...header,
-      plan: { name, protect, vars: vars as Plan['vars'], store, certificateLifetimeMs, nodes, services, secrets },
+      plan: {
+        name,
+        protect,
+        vars: vars as Plan['vars'],
+        store,
+        certificateLifetimeMs,
+        metricsPort,
+        slowChangeMs,
+        nodes,
+        services,
+        secrets,
+      },
       content: digest(header.text, [...files.blobs.keys()], templates),
       blobs: files.blobs,
       secretVars: new Set([...references.secretVars, ...references.varNames.filter(holdsSecret)]),
@@ -120,10 +133,15 @@ class PlanReader {
     return this.references.expand(dig(this.checker.document.value, [key]), [key]);
   }
 
+  /** Some of the top-level keys. */
+  private read<Shape extends z.core.$ZodLooseShape>(shape: Shape) {
+    const raw = Object.fromEntries(Object.keys(shape).map((key) => [key, this.given(key)]));
+    return this.checker.check(keys(shape), raw, []);
+  }
+
   private readStore(roles: Map<string, string[]>): Pick<Plan, 'store' | 'certificateLifetimeMs'> {
     const { checker, folder, options } = this;
-    const raw = Object.fromEntries(Object.keys(storeKeys).map((key) => [key, this.given(key)]));
-    const settings = checker.check(keys(storeKeys), raw, []);
+    const settings = this.read(storeKeys);
     const store = readClusterStore(settings?.cluster_store, {
       checker,
       roles,

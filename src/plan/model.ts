@@ -92,6 +92,8 @@ export interface NodeSpec {
 
 export const CONTROLLER_NODE: NodeSpec = { name: CONTROLLER, roles: [], provider: 'local', machine: {}, access: {} };
 
+export const SLOW_CHANGE_MS = 600_000;
+
 export const CERTIFICATE_LIFETIME_MS = 365 * 86_400_000;
 
 export type FileUser = ProgramName | 'hooks';
@@ -203,6 +205,9 @@ export interface Plan {
   vars: Record<string, Json>;
   store: ClusterStore;
   certificateLifetimeMs: number;
+  /** Where each agent serves its metrics, and when a change raises an alarm. */
+  metricsPort?: number;
+  slowChangeMs?: number;
   nodes: NodeSpec[];
   /** Each comes after those that it needs. */
   services: Service[];

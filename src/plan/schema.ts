@@ -124,9 +124,15 @@ export const storeKeys = {
   certificate_lifetime: optional(lifetime, 'How long a certificate is good for. Default 365d.'),
 };
 
+export const monitoringKeys = {
+  metrics_port: optional(port, "Each agent serves Prometheus metrics there, at its node's address."),
+  slow_change: optional(duration, 'A step or a change of a peer group that takes longer raises an alarm. Default 10m.'),
+};
+
 export const planSchema = keys({
   ...headerKeys,
   ...storeKeys,
+  ...monitoringKeys,
   broker: optional(brokerSchema, 'The RabbitMQ that machines call, where they accept no connection.'),
   vars: optional(mapOf(z.unknown()), 'Values for ${vars.NAME}. --var and --var-file override them.'),
   pools: optional(mapOf(z.union([...poolSchemas.values()])), 'Groups of like machines.'),

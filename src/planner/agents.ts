@@ -2,11 +2,12 @@
 
 import { MusterError } from '../base/errors.ts';
 import { groupBy } from '../base/group.ts';
-import { brokerOf, hasProcess, proxyOf } from '../plan/model.ts';
+import { brokerOf, hasProcess, type Plan, proxyOf, SLOW_CHANGE_MS } from '../plan/model.ts';
 import { agentStateOf, mayFollow, OPENINGS, silenceOf, verbsFrom } from './agent-states.ts';
+import { RENEWAL_SHARE } from './credentials.ts';
 import { type Fate, hasNewBroker } from './nodes.ts';
 import { type AgentOrder, agentOf } from './observed.ts';
-import { hasAgent, usesAgent } from './records.ts';
+import { hasAgent, type NodeRecord, usesAgent } from './records.ts';
 import { type AgentWork, gate, makeStep, type Situation, type Step, stepId } from './steps.ts';
 
 /** Unless the user says, a batch is this share of the agents. */
@@ -48,8 +49,38 @@ export function agentSteps(situation: Situation, fates: Map<string, Fate>): Step
       const id = `un${stepId.agent(node)}`;
       steps.push(step(node, 'remove', 'remove agent', 'nothing on it needs one', { id, after }));
     }
+    const exposure = exposureOf(plan, record);
+    if (
+      isNeeded &&
+      agent &&
+      !ending &&
+      !proxyFor(fate) &&
+      JSON.stringify(agent.exposure) !== JSON.stringify(exposure)
+    ) {
+      const [detail, after] = [
+        exposure ? `its metrics, on port ${exposure.port}` : 'no metrics',
+        [gate.machine(node), gate.agent(node)],
+      ];
+      steps.push(
+        makeStep({
+          id: `expose ${node}`,
+          action: 'configure agent',
+          node,
+          detail,
+          work: { kind: 'expose', node },
+          after,
+        }),
+      );
+    }
   }
   return [...steps, ...inBatches(situation, upgrades)];
+}
+
+export function exposureOf(plan: Plan, record: NodeRecord | undefined) {
+  const { name: deployment, metricsPort: port, slowChangeMs = SLOW_CHANGE_MS, certificateLifetimeMs } = plan;
+  if (port === undefined || !record?.address) return undefined;
+  const renewalMs = Math.round((1 - RENEWAL_SHARE) * certificateLifetimeMs);
+  return { deployment, node: record.spec.name, address: record.address, port, slowChangeMs, renewalMs };
 }
 
 function whyOutdated({ spec, record, seen }: Fate): string | undefined {

@@ -60,6 +60,9 @@ export function consensusEndpoints({ plan, records }: Pick<Situation, 'plan' | '
   return [...new Set([...planned, ...seated])].map((address) => endpoint(address, driver?.port ?? 0));
 }
 
+/** A certificate is renewed once this much of its life has passed. */
+export const RENEWAL_SHARE = 2 / 3;
+
 export const isDue = ({ renewMs }: CredentialRecord, nowMs: number): boolean =>
   renewMs !== undefined && renewMs <= nowMs;
 

@@ -1,4 +1,4 @@
-import type { AgentVerb } from '../../lib/fleet.js';
+import type { AgentVerb, MemberState } from '../../lib/index.js';
 import type { MusterError, Unreachable } from '../base/errors.ts';
 import type { Departure, Report } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
@@ -27,8 +27,12 @@ export interface PeerState {
   report?: Report;
   /** How far a watcher has been told: see `placeOf`. */
   place?: number;
-  /** Why it cannot take part. */
+  /** Why it cannot take part, and the same if that is for want of the cluster store. */
   fault?: string;
+  storeFault?: string;
+  /** These two are as it last saw the group. */
+  membership?: MemberState;
+  changeBeganMs?: number;
   /** The member that was stopped because it was marked failed. Its successor may be here by now. */
   fencedId?: string;
 }
@@ -36,6 +40,8 @@ export interface PeerState {
 export interface AgentState {
   pid: number;
   version?: string;
+  /** How it serves its metrics, if it does. */
+  exposure?: unknown;
   /** It runs this Muster's code. */
   isCurrent: boolean;
   /** These three by service. */
@@ -122,6 +128,8 @@ export interface SetView {
     isPaused: boolean;
     heir?: string;
     isPreparing?: boolean;
+    /** Why the record is from the agents, and not from the cluster store. */
+    storeFault?: string;
     detail?: string;
   };
   /** For a sharded service. Its `leader` is then only a member that can speak for the cluster. */

@@ -78,6 +78,7 @@ export type Work =
   | { kind: 'launch'; spec: NodeSpec }
   | { kind: 'reach'; node: NodeRecord }
   | AgentWork
+  | { kind: 'expose'; node: string }
   | MemberWork
   | RegroupWork
   | SetWork
@@ -190,7 +191,7 @@ export function describeStep(step: Step): PlannedStep {
   return { id, action, ...place, detail, destructive, tentative, ...(margin && { margin }) };
 }
 
-export const nameStep = ({ action, service, node }: PlannedStep): string =>
+export const nameStep = ({ action, service, node }: Pick<PlannedStep, 'action' | 'service' | 'node'>): string =>
   `${action} ${service && node ? `${service} on ${node}` : (service ?? node)}`;
 
 /** The steps that nothing holds back. `running` ones hold their gates until they end, whatever the records now say. */

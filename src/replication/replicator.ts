@@ -48,6 +48,8 @@ export interface ReplicaState extends Pick<Sight, 'isPreparing' | 'alarm'> {
   followers: Record<string, number>;
   /** What it is doing, or what keeps it from that. */
   detail?: string;
+  /** Why it cannot read the cluster store. */
+  storeFault?: string;
 }
 
 /** The loop of one member of a replica set: look, make the move that the rule gives, and wait for news. */
@@ -113,6 +115,7 @@ export class Replicator {
       isPreparing: sight?.isPreparing,
       alarm: sight?.alarm,
       followers: senses.followers,
+      storeFault: this.link.fault,
       detail: this.fault ?? doing ?? sight?.detail ?? this.link.fault,
     };
   }

@@ -15,9 +15,7 @@ test('a machine that others still reach is spared, and one that nobody does is e
   const host = shop.cloud.hostOf(id);
   await lab.partition([host.name], ['hub']);
   const operate = await startOperate(shop, '--grace', '1s');
-  expect(await operate.awaited('held')).toEqual([
-    expect.stringMatching(/app-1 answers app-[23], so it is this machine/),
-  ]);
+  expect(await operate.awaited('held')).toEqual([expect.stringMatching(/app-1 answers app-[23], so it is not dead/)]);
   await host.kill();
   await operate.awaited('repaired');
   expect((await moto.running()).map(({ InstanceId }) => InstanceId)).toEqual(

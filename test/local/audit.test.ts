@@ -22,7 +22,7 @@ test('audit finds an edited plan, a stopped agent and a machine that is gone', a
   expect(await messagesOf(shop)).toEqual([
     'the plan file differs from the applied plan in the nodes app-3',
     'app-2 is in the ledger, and its machine is gone',
-    'the agent on app-1 is stopped',
+    'the agent on app-1 is nonresponsive: it is not running',
   ]);
   await shop.exits(1, 'audit', '--name', 'shop');
 });

@@ -1,0 +1,32 @@
+// The public types of alarms, and of a change under way. docs/monitoring.md explains them.
+
+export type AlarmKind =
+  | 'slow_change'
+  | 'not_clustered'
+  | 'no_leader'
+  | 'no_failure_tolerated'
+  | 'silent_agent'
+  | 'certificate_expiring'
+  | 'store_unreachable';
+
+/** It is raised for as long as it is in the status. Its first three fields and `set` tell it from any other. */
+export interface Alarm {
+  kind: AlarmKind;
+  service?: string;
+  node?: string;
+  /** Of a sharded service. */
+  set?: string;
+  severity: 'warning' | 'critical';
+  message: string;
+}
+
+/** The run that holds the deployment's lock. */
+export interface Change {
+  verb: string;
+  user: string;
+  host: string;
+  since: string;
+  /** How many of its steps have ended, and those that are running, the oldest first. */
+  done: number;
+  steps: { action: string; service?: string; node?: string; detail: string; started: string }[];
+}

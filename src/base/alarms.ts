@@ -1,0 +1,24 @@
+import type { Alarm, AlarmKind } from '../../lib/alarms.js';
+
+export const SEVERITIES: Record<AlarmKind, Alarm['severity']> = {
+  no_leader: 'critical',
+  store_unreachable: 'critical',
+  silent_agent: 'critical',
+  no_failure_tolerated: 'warning',
+  slow_change: 'warning',
+  not_clustered: 'warning',
+  certificate_expiring: 'warning',
+};
+
+const keyOf = ({ kind, service, node, set }: Alarm) => JSON.stringify([kind, service, node, set]);
+
+export function alarmChanges(before: Alarm[], now: Alarm[]): { kind: 'raised' | 'cleared'; alarm: Alarm }[] {
+  const notIn = (some: Alarm[], others: Alarm[]) => {
+    const keys = new Set(others.map(keyOf));
+    return some.filter((alarm) => !keys.has(keyOf(alarm)));
+  };
+  return [
+    ...notIn(before, now).map((alarm) => ({ kind: 'cleared' as const, alarm })),
+    ...notIn(now, before).map((alarm) => ({ kind: 'raised' as const, alarm })),
+  ];
+}

@@ -1,0 +1,68 @@
+// The verbs that keep showing a deployment until they are interrupted.
+
+import type { Status } from '../../lib/index.js';
+import { locate, millisecondsOf, watch } from '../api/watch.ts';
+import { alarmChanges } from '../base/alarms.ts';
+import { explain, type MusterError } from '../base/errors.ts';
+import { serveUi } from '../ui/server.ts';
+import { type Call, optionsOf } from './call.ts';
+import { isTerminal, paint, plain, print, printErrorEvent } from './terminal.ts';
+import { statusText } from './views.ts';
+
+const intervalOf = ({ flags }: Call) => millisecondsOf('--interval', flags.interval ?? '1s');
+
+const now = () => new Date().toISOString().replace(/\.\d+Z$/, 'Z');
+
+export const showUi = (call: Call): Promise<void> =>
+  serveUi(optionsOf(call.flags), {
+    port: call.flags.port ?? 0,
+    intervalMs: intervalOf(call),
+    signal: call.signal,
+    onListening: (url) =>
+      print(call.flags.json ? JSON.stringify({ url }) : `${url}\nIt is read-only, and runs until Ctrl-C.`),
+  });
+
+/** A terminal is redrawn. Anything else gets each status that differs from the last. */
+export async function watchStatus(call: Call): Promise<void> {
+  const { flags, signal } = call;
+  const [location, intervalMs] = [await locate(optionsOf(flags)), intervalOf(call)];
+  const redraw = isTerminal() && !flags.json ? (await import('log-update')).createLogUpdate(process.stdout) : undefined;
+  let [last, shown]: [{ status: Status; time: string } | undefined, string] = [undefined, ''];
+  const isNew = (text: string) => {
+    const earlier = shown;
+    shown = text;
+    return text !== earlier;
+  };
+  const onLook = ({ status }: { status: Status }) => {
+    const cleared = alarmChanges(last?.status.alarms ?? [], status.alarms).filter(({ kind }) => kind === 'cleared');
+    const text = flags.json ? JSON.stringify(status) : statusText(status);
+    last = { status, time: now() };
+    if (redraw) return redraw(fitted(text, paint('dim', `Seen at ${last.time}. Ctrl-C ends this.`)));
+    if (isNew(text))
+      print(
+        flags.json
+          ? text
+          : [last.time, ...cleared.map(({ alarm }) => `cleared: ${plain(alarm.message)}`), `${text}\n`].join('\n'),
+      );
+  };
+  const onFault = (error: MusterError) => {
+    const text = `${paint('red', 'error:')} ${plain(explain(error))}`;
+    if (redraw)
+      return redraw(
+        fitted(last ? statusText(last.status) : '', last ? `${text}\nThe above is from ${last.time}.` : text),
+      );
+    if (!isNew(text)) return;
+    if (flags.json) printErrorEvent(error.code, error.message, error.hint);
+    else print(`${now()}\n${text}\n`);
+  };
+  await watch(location, { intervalMs, signal, onLook, onFault }).finally(() => redraw?.done());
+}
+
+/** The end has the alarms and the verdict, so it is the beginning that gives way. */
+function fitted(text: string, footer: string): string {
+  const lines = `${text}\n${footer}`.split('\n');
+  const hidden = lines.length - (process.stdout.rows || 24) + 2;
+  return (
+    hidden > 0 ? [paint('dim', `(${hidden} more lines, which "muster status" shows)`), ...lines.slice(hidden)] : lines
+  ).join('\n');
+}

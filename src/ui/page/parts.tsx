@@ -1,0 +1,79 @@
+import type { ComponentChildren } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import type { Margin, MemberStatus, ServiceStatus } from '../../../lib/index.js';
+import type { Moment } from '../picture.ts';
+
+export type Tone = Moment['tone'];
+
+const UNITS = [
+  ['d', 86_400],
+  ['h', 3600],
+  ['min', 60],
+] as const;
+
+/** How long ago that was. It keeps counting by itself. */
+export function Age({ since }: { since: string }) {
+  const [, tick] = useState(0);
+  useEffect(() => {
+    const timer = setInterval(() => tick(Date.now()), 1000);
+    return () => clearInterval(timer);
+  }, []);
+  const seconds = Math.max(0, (Date.now() - Date.parse(since)) / 1000);
+  const [unit, size] = UNITS.find(([, each]) => seconds >= 2 * each) ?? ['s', 1];
+  return (
+    <time dateTime={since} title={since}>
+      {Math.floor(seconds / size)} {unit}
+    </time>
+  );
+}
+
+export function Panel({
+  title,
+  tools,
+  children,
+}: {
+  title: string;
+  tools?: ComponentChildren;
+  children: ComponentChildren;
+}) {
+  return (
+    <section aria-label={title}>
+      <header>
+        <h2>{title}</h2>
+        {tools}
+      </header>
+      {children}
+    </section>
+  );
+}
+
+/** Its words say the same as its colour. */
+export const Badge = ({ tone, children }: { tone: Tone; children: ComponentChildren }) => (
+  <span class={`badge ${tone}`}>{children}</span>
+);
+
+/** The first few, and how many more there are. */
+export function Some<T>({ items, most, children }: { items: T[]; most: number; children(item: T): ComponentChildren }) {
+  return (
+    <ul>
+      {items.slice(0, most).map((item, index) => (
+        <li key={index}>{children(item)}</li>
+      ))}
+      {items.length > most && <li class="faint">and {items.length - most} more</li>}
+    </ul>
+  );
+}
+
+export const toneOfMember = ({ state }: MemberStatus): Tone =>
+  state === 'ready' ? 'good' : state === 'pending' || state === 'leaving' ? 'busy' : 'bad';
+
+export function toneOfService({ members, group, quorum, sharding }: ServiceStatus): Tone {
+  const tones = members.map(toneOfMember);
+  if (tones.includes('bad')) return 'bad';
+  return tones.includes('busy') || (group ?? quorum ?? sharding)?.healthy === false ? 'busy' : 'good';
+}
+
+/** That of its weakest set. */
+export function marginOf({ quorum, sharding }: ServiceStatus): Margin | undefined {
+  return quorum?.margin ?? sharding?.sets.map(({ margin }) => margin).sort((a, b) => a.tolerated - b.tolerated)[0];
+}
