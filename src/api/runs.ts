@@ -62,10 +62,13 @@ export class Run {
     }
   }
 
-  load(file: string): Loaded {
+  globals = () => this.using(async (_, ledger) => (await ledger.appliedPlan()).vars, false);
+
+  load(file: string, kept?: Plan['vars']): Loaded {
     const { name, state } = this.location;
     return new ConfPlan(file, readText(file, file), {
       overrides: this.settings.globals,
+      kept,
       environment: process.env,
       name,
       state,
@@ -98,7 +101,6 @@ export class Run {
   }
 
   async reload(loaded: Loaded): Promise<void> {
-    await withLedger(this.location, async (ledger) => this.checkLive(ledger));
     await this.record(loaded, 'reload', (ledger) => this.checkLive(ledger));
   }
 

@@ -5,7 +5,7 @@ import { MusterError } from '../base/errors.ts';
 import { groupBy } from '../base/group.ts';
 import { textOf } from '../plan/cloudinitd/attributes.ts';
 import type { Sheet } from '../plan/cloudinitd/sheet.ts';
-import type { Plan, Service } from '../plan/model.ts';
+import type { NodeSpec, Plan, Service } from '../plan/model.ts';
 import { isOutdated } from '../planner/nodes.ts';
 import type { LevelGoal } from '../planner/observed.ts';
 import { memberKey } from '../planner/records.ts';
@@ -35,6 +35,8 @@ export interface Checked {
   fault?: string;
   /** Its machine does not answer. */
   isSilent?: boolean;
+  /** The fault is the plan's, and says nothing of the service. */
+  isUnsure?: boolean;
 }
 
 export interface LevelOptions extends Pick<RunOptions, 'onEvent' | 'signal'> {
@@ -48,6 +50,12 @@ export const levelsOf = ({ services }: Plan): Service[][] => [
     ({ sheet }) => sheet?.level,
   ).values(),
 ];
+
+/** It is a second login on another service's instance, and ends with that. */
+function isOnLaunched({ services }: Plan, { describedBy }: NodeSpec): boolean {
+  const hostname = services.find(({ name }) => name === describedBy)?.sheet?.fields.hostname;
+  return services.some(({ name, sheet }) => sheet?.launches && hostname === `\${${name}.hostname}`);
+}
 
 /** One run of cloudinit.d. `plan` is the applied one, with the globals of this command. */
 export class Levels {
@@ -84,7 +92,12 @@ export class Levels {
                 : undefined;
           const fault =
             ofMachine ?? (isConfigured(ledger.members.get(key)) ? ailments.get(key)?.detail : 'it has not been booted');
-          const checked = { service, fault, isSilent: seen?.state === 'unreachable' };
+          const checked = {
+            service,
+            fault,
+            isSilent: seen?.state === 'unreachable',
+            isUnsure: ailments.get(key)?.kind === 'unsure',
+          };
           options.onChecked?.(checked);
           if (fault) failing.push(checked);
         }
@@ -105,6 +118,9 @@ export class Levels {
     let failure: unknown;
     for (let from = 0; ; ) {
       const { level, failing } = await this.check(from, true);
+      const unsure = failing.find(({ isUnsure }) => isUnsure);
+      if (unsure)
+        throw new MusterError('invalid', `${unsure.service}: ${unsure.fault}`, 'Mend the plan, and reload it.');
       const spent = failing.find(({ service }) => renewals.get(service) === MOST_RENEWALS);
       if (spent) throw failure ?? new MusterError('failed', `${spent.service} still fails: ${spent.fault}`);
       for (const { service } of failing) renewals.set(service, (renewals.get(service) ?? 0) + 1);
@@ -139,7 +155,7 @@ export class Levels {
       if (!(error instanceof MusterError) || error.code !== 'failed') throw error;
       // Every program has had its turn. A cloud can end a machine that does not answer.
       const abandon = [...ledger.nodes].flatMap(([name, { spec, state }]) =>
-        spec.isOwned && state === 'up' ? name : [],
+        (spec.isOwned || isOnLaunched(plan, spec)) && state === 'up' ? name : [],
       );
       const tried = [...ledger.members.values()].filter(({ phase }) => phase !== 'serving');
       await pass({ skipTerminate: tried.map(({ service }) => service), abandon });

@@ -212,7 +212,8 @@ export class Observer {
     if (this.isProbed(member) && staged && hasProbe(setup) && (agent || !setup.driver || isExternal(setup))) {
       const timeoutMs = Math.min(setup.probeTimeoutMs, setup.timeoutMs);
       const call = { timeoutMs, pid: process?.pid, signal: this.signal, vars: this.vars };
-      const { fault, lines } = await probe(this.ledger, host, member, call);
+      const { fault, lines, isUnrun } = await probe(this.ledger, host, member, call);
+      if (fault && isUnrun && phase === 'serving') return { kind: 'unsure', detail: fault };
       if (fault) return { kind: 'down', detail: [fault, ...lines.slice(-1)].join(': ').slice(0, 300) };
     }
     return isSupervised && !agent ? { kind: 'unsure', detail: 'its agent is not running' } : undefined;

@@ -45,6 +45,8 @@ export interface Outcome {
   lines: string[];
   /** What went wrong, if anything did. */
   fault?: string;
+  /** A reference in its arguments gives nothing. */
+  isUnrun?: boolean;
 }
 
 /** Runs a program as the member's record has it. */
@@ -60,6 +62,10 @@ export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, c
   const env = { ...environmentOf(ledger, member), ...(pid && { MUSTER_PID: String(pid) }) };
   const { sheet, commands } = member.setup;
   const command = sheet ? await prepare(ledger, host, member, sheet, call) : (commands[name] ?? '');
+  if (command instanceof MusterError) {
+    const fault = `${name} was not run: ${ledger.redactor.text(command.message)}`;
+    return { exit: 1, written: { outputs: {}, secrets: [] }, lines, fault, isUnrun: true };
+  }
   const onOutput: Program['onOutput'] = (chunk) => take(reader.read(chunk));
   const { exit, outputs, lastChunk } = await host.run(member, { name, command, env, timeoutMs, onOutput }, call.signal);
   const result = { exit, written: sheet ? parseBootOutput(outputs) : parseOutputs(name, outputs) };
@@ -75,7 +81,7 @@ export async function invoke(ledger: Ledger, host: Host, member: MemberRecord, c
   };
 }
 
-/** Fills in the references of a cloudinit.d program, as things stand now, and gives its command. */
+/** Fills in the references of a cloudinit.d program, as things stand now, and gives its command or why it has none. */
 async function prepare(
   ledger: Ledger,
   host: Host,
@@ -84,9 +90,15 @@ async function prepare(
   { name, vars, signal }: Invocation,
 ) {
   const attributes = attributesOf({ ...(await ledger.appliedPlan()), vars }, ledger, true);
-  const { command, files } = invocationOf(sheet, name as SheetProgram, attributes);
-  if (files.length > 0) await host.stage(member, files, [], signal);
-  return command;
+  let call: ReturnType<typeof invocationOf>;
+  try {
+    call = invocationOf(sheet, name as SheetProgram, attributes);
+  } catch (error) {
+    if (error instanceof MusterError) return error;
+    throw error;
+  }
+  if (call.files.length > 0) await host.stage(member, call.files, [], signal);
+  return call.command;
 }
 
 /** Asks whether a member can serve: its driver first, and then its `ready` program. */

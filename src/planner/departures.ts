@@ -160,7 +160,10 @@ export class Departures {
     );
     for (const member of going) this.leaving.add(member);
     // One that is out of its group never comes back. If the plan has a member there, that is a new one.
-    const early = new Set(going.filter((member) => wanted.has(member.node) || mustGoEarly(member)));
+    // A cloudinit.d service that moves may find itself on the same host, by another name.
+    const isMoving = ({ node }: MemberRecord) =>
+      planned?.sheet && this.situation.observed.nodes.get(node)?.state === 'up';
+    const early = new Set(going.filter((member) => wanted.has(member.node) || mustGoEarly(member) || isMoving(member)));
     const isGroup = planned !== undefined && isPeerGroup(planned) && wanted.size > 0;
     const heirs = {
       early: isGroup && members.some((member) => !early.has(member) && this.standingOf(member) === 'seated'),

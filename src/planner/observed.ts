@@ -56,7 +56,7 @@ export type NodeObservation =
   | { state: 'gone' }
   | { state: 'unreachable'; error: Unreachable };
 
-/** `unsure`: its agent was down, so nobody watched it. `broken`: a restart did not help. */
+/** `unsure`: its agent was down, or its check could not be run. `broken`: a restart did not help. */
 export type Ailment = { kind: 'unsure' | 'down' | 'broken'; detail: string };
 
 /** It has a roster, or an error, or neither if there is no cluster store yet. */

@@ -30,7 +30,7 @@ export function attributesOf(plan: Plan, records: Records, isFinal: boolean): At
     const hasBooted = isConfigured(member) || member?.phase === 'terminating';
     return {
       sheet,
-      outputs: hasBooted ? member?.outputs : undefined,
+      outputs: hasBooted || Object.keys(member?.outputs ?? {}).length > 0 ? member?.outputs : undefined,
       machine: node?.address ? { hostname: asText(publicAddress), instance_id: asText(instance) } : undefined,
       state: STATES[hasBooted ? 'configured' : member || (sheet.launches && node) ? 'launched' : 'initial'],
     };
@@ -47,14 +47,20 @@ export function attributesOf(plan: Plan, records: Records, isFinal: boolean): At
   });
 }
 
-/** Fills in the machines whose settings read what other services have launched or written. */
+/** Fills in the machines whose settings read what other services have launched or written, and instances by today's globals. */
 export function withLateNodes(plan: Plan, records: Records): Plan {
-  if (!plan.nodes.some(({ describedBy }) => describedBy)) return plan;
+  if (!plan.services.some(({ sheet }) => sheet)) return plan;
   const attributes = attributesOf(plan, records, false);
   const sheets = new Map(plan.services.map(({ name, sheet }) => [name, sheet]));
+  const launchers = new Map(
+    plan.services.flatMap(({ sheet, nodes: [node] }) => (sheet?.launches ? [[node, sheet]] : [])),
+  );
   const describe = (spec: NodeSpec): NodeSpec => {
-    const { name, needs, describedBy = '' } = spec;
-    const [sheet, recorded] = [sheets.get(describedBy), records.nodes.get(name)?.spec];
+    const { name, needs, describedBy } = spec;
+    const [sheet, recorded] = [
+      describedBy ? sheets.get(describedBy) : launchers.get(name),
+      records.nodes.get(name)?.spec,
+    ];
     if (!sheet) return spec;
     try {
       const values = machineFields(sheet).map((field) => [field, attributes.field(sheet, field) ?? []] as const);
@@ -94,9 +100,10 @@ export function withinLevels(
   ];
   return steps.filter(({ work, service = '', node = '' }) => {
     if (work.kind === 'member') return services.has(service);
+    if (work.kind === 'remove' && services.has(service)) return true;
     // A member of a later level goes with its machine, and otherwise in its own turn.
     return nodes.has(node)
-      ? work.kind !== 'remove' || services.has(service) || steps.some(({ id }) => id === stepId.destroy(node))
+      ? work.kind !== 'remove' || steps.some(({ id }) => id === stepId.destroy(node))
       : node === CONTROLLER && work.kind === 'launch';
   });
 }

@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { copyFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { inCloud, refusal } from '../support/cloud.ts';
@@ -39,6 +39,10 @@ test('programs get an agent or a terminal, a changed host key is refused, and th
   });
   await host.sh('echo "export PROFILE=read; cd" >~sre/.bash_profile');
   await shop.cloudinitd(0, 'boot', 'top.conf', '-n', 'run', '-x');
+  shop.env.CLOUDINITD_SSH_OPTS += ' -o User=sre';
+  shop.write({ 'one.conf': `[svc-a]\nhostname: ${host.address}\nbootpgm: boot.sh\nreadypgm: ready.sh` });
+  for (const words of [['reload', 'top.conf', '-n'], ['repair'], ['status']]) await shop.cloudinitd(0, ...words, 'run');
+  expect(await host.sh('ls /tmp/nimbusready'), 'the login is spelt differently, and the host is the same').toBe('a\n');
   await host.wipe({ newHostKey: true });
   for (const verb of ['status', 'repair', 'terminate'])
     expect(await shop.cloudinitd(1, verb, 'run')).toContain('its host key has changed');
@@ -111,4 +115,21 @@ test('nothing is launched for a faulty plan, and a run is kept until its last in
   await shop.cloudinitd(0, 'history', 'run', '-k');
   expect(await moto.running()).toEqual([]);
   await shop.cloudinitd(0, 'terminate', 'run');
+});
+
+test("a reboot takes today's globals, and a second login on an instance ends with that", async () => {
+  const { shop, cloud } = await onEc2();
+  shop.write({
+    'top.conf': `[defaults]\n${cloud}\n[runlevels]\nlevel1: one.conf\nlevel2: two.conf`,
+    'one.conf': `[svc-db]\nimage: ${moto.image}\nallocation: \${global.size}`,
+    'two.conf': '[svc-web]\nhostname: ${db.hostname}\nlocalsshkeypath: other',
+  });
+  copyFileSync(lab.clientKey, join(shop.folder, 'other'));
+  shop.env.CLOUDINITD_SSH_OPTS += ' -o ConnectTimeout=1';
+  await shop.cloudinitd(0, 'boot', 'top.conf', '-n', 'run', '-g', 'size=t3.small');
+  await shop.cloudinitd(0, 'reboot', 'run', '-g', 'size=t3.large');
+  expect(await moto.running()).toMatchObject([{ InstanceType: 't3.large' }]);
+  await shop.cloudinitd(0, 'history', 'run', '-k');
+  await shop.begin('terminate', 'run').ended;
+  expect(await shop.cloudinitd(0, 'list')).toBe('');
 });

@@ -112,3 +112,29 @@ test('a program is killed at its timeout, its sibling finishes, and a repair giv
   await shop.cloudinitd(1, 'repair', 'run');
   expect(shop.note()).toEqual(['a', 'a']);
 });
+
+test('a reference that gives nothing harms no running service, and blocks no repair', async () => {
+  const level = (
+    key,
+  ) => `[svc-a]\nhostname: h\nbootpgm: boot.sh\nreadypgm: ready.sh\nreadypgm_args: \${.${key}} \${global.site}
+terminatepgm: note.sh\nterminatepgm_args: end \${.pid}`;
+  const programs = {
+    'boot.sh': `echo boot >>"$NOTES/log"; test ! -e "$NOTES/unbootable" && echo '{"pid":"42"}' >bootout.json`,
+    'ready.sh': 'test ! -e "$NOTES/unready"',
+  };
+  const shop = localProject(oneLevel(level('pid'), programs));
+  shop.touch('unbootable');
+  await shop.cloudinitd(1, 'boot', 'top.conf', '-n', 'run', '-g', 'site=x');
+  shop.remove('unbootable');
+  shop.touch('unready');
+  await shop.cloudinitd(1, 'repair', 'run');
+  shop.remove('unready');
+  await shop.cloudinitd(0, 'repair', 'run');
+  expect(shop.takeLog()).toEqual(['boot', 'boot', 'end 42', 'boot']);
+  shop.write({ 'one.conf': level('pdi') });
+  await shop.cloudinitd(0, 'reload', 'top.conf', '-n', 'run');
+  expect(await shop.cloudinitd(1, 'repair', 'run')).toContain('has no attribute "pdi"');
+  expect(shop.takeLog()).toEqual([]);
+  await shop.cloudinitd(0, 'terminate', 'run');
+  expect(shop.takeLog()).toEqual(['end 42']);
+});

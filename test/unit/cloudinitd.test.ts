@@ -264,3 +264,29 @@ test('machines are imported as pools, with variables and globals as references, 
     ['other'],
   ]);
 });
+
+test('an import prints no secret from a global or from arguments, and brackets an IPv6 address', () => {
+  const top = '[globals]\ns: hunter2\n[defaults]\nbootpgm: b.sh\n[runlevels]\nlevel1: one.conf';
+  const launched = (name, secret) => `[svc-${name}]\nimage: ami-1\niaas_key: k\niaas_secret: ${secret}\n`;
+  const one = `[svc-a]\nhostname: ::1\nbootpgm_args: env.PW\n${launched('b', '${global.s}')}${launched('c', 'hunter3')}`;
+  const [folder, files] = [scratchFolder(), { 'one.conf': one, 'b.sh': '' }];
+  writeFiles(folder, { ...files, 'top.conf': top });
+  const options = { overrides: {}, environment: { PW: 'hunter4' } };
+  const text = planText(new ConfConverter(join(folder, 'top.conf'), top, options).convert().plan);
+  expect(text).not.toContain('hunter');
+  const environment = { PW: 'p', S: 's', IAAS_SECRET: 'one', IAAS_SECRET_2: 'two' };
+  expect(load(text, { files, environment }).plan.nodes).toHaveLength(3);
+});
+
+test('a service waits for the boot output that it can do without, unless that makes a cycle', () => {
+  const top = '[defaults]\nlocal_exe: true\nbootpgm: b.sh\nterminatepgm: b.sh\n[runlevels]\nlevel1: one.conf';
+  const service = (name, more) => `[svc-${name}]\nhostname: h\n${more}\n`;
+  const one = [
+    service('a', 'terminatepgm_args: ${b.x}\ndeps: d'),
+    service('b', 'terminatepgm_args: ${a.x}'),
+    service('c', 'bootpgm_args: ${a.port}'),
+  ];
+  const files = { 'one.conf': one.join(''), 'b.sh': '', d: '[deps]\nport: 1' };
+  const needs = load(top, { files }).plan.services.map(({ name, needs }) => [name, needs]);
+  expect(Object.fromEntries(needs)).toEqual({ a: ['b'], b: [], c: ['a'] });
+});

@@ -47,7 +47,7 @@ export class Verbs {
     if (name === undefined) throw new MusterError('invalid', 'reload needs the name of the run, with -n');
     const run = this.open(name, () => false);
     this.narrator.tell(`Loading the launch plan for run ${name}`);
-    await run.reload(await this.load(run, file));
+    await run.reload(await this.load(run, file, await run.globals()));
     return true;
   }
 
@@ -121,8 +121,8 @@ export class Verbs {
     return run;
   }
 
-  private async load(run: Run, file: string) {
-    const loaded = run.load(file);
+  private async load(run: Run, ...given: Parameters<Run['load']>) {
+    const loaded = run.load(...given);
     for (const warning of loaded.warnings) this.narrator.warn(warning);
     if (this.flags.validate) await run.validate(loaded);
     return loaded;

@@ -30,6 +30,17 @@ export const confHeader = (file: string, text: string, { name, state }: LoadOpti
   strayVars: [],
 });
 
+function waitsFor(services: Map<string, Service>, from: string, awaited: string): boolean {
+  const reached = new Set([from]);
+  for (const name of reached) for (const need of services.get(name)?.needs ?? []) reached.add(need);
+  return reached.has(awaited);
+}
+
+interface ConfOptions extends LoadOptions {
+  /** The globals that a run has, which count where no other is given. */
+  kept?: Plan['vars'];
+}
+
 export class ConfPlan {
   readonly drafts: Map<string, Draft>;
   readonly scope: Scope;
@@ -41,15 +52,15 @@ export class ConfPlan {
   /** An import names the variables of the credentials, and does not need them. */
   private readonly isImport: boolean;
 
-  constructor(file: string, text: string, options: LoadOptions, isImport = false) {
+  constructor(file: string, text: string, options: ConfOptions, isImport = false) {
     this.isImport = isImport;
     this.header = confHeader(file, text, options);
     this.reader = new ConfReader(file, text, options.environment, this.problems);
     this.drafts = this.reader.drafts;
-    const given = Object.entries(options.overrides).map(([key, value]) => [key, asText(value)]);
+    const given = Object.entries({ ...options.kept, ...this.reader.globals, ...options.overrides });
     this.scope = {
       run: this.header.name,
-      globals: { ...this.reader.globals, ...Object.fromEntries(given) },
+      globals: Object.fromEntries(given.map(([key, value]) => [key, asText(value)])),
       services: new Map([...this.drafts].map(([name, { sheet }]) => [name, sheet])),
       factsOf: (sheet) => ({ sheet }),
       isFinal: false,
@@ -76,7 +87,10 @@ export class ConfPlan {
       });
     });
     const byName = new Map(services.map((service) => [service.name, service]));
-    for (const service of services) this.checkReferences(service, placer);
+    const wishes = services.flatMap((service) =>
+      this.checkReferences(service, placer).map((other) => [service, other] as const),
+    );
+    for (const [service, other] of wishes) if (!waitsFor(byName, other, service.name)) service.needs.push(other);
     const order = inOrderOfNeed(new Map(services.map(({ name, needs }) => [name, needs])), (cycle) =>
       problems.add(
         this.positionOf({ service: cycle[0] ?? '', at: 'bootpgm' }),
@@ -164,8 +178,11 @@ export class ConfPlan {
     }
   }
 
-  /** Only an earlier level is sure to have booted. One of the same level is waited for, where cloudinit.d would race it. */
-  private checkReferences(service: Service, placer: Placer): void {
+  /**
+   * Only an earlier level is sure to have booted. One of the same level is waited for, where cloudinit.d would race it.
+   * Gives those of them that it can boot without: they are waited for only if that makes no cycle.
+   */
+  private checkReferences(service: Service, placer: Placer): string[] {
     const [{ attributes }, sheet] = [this, service.sheet as Sheet];
     const argumentsOf = (program: (typeof SHEET_PROGRAMS)[number]) =>
       service.commands[program] ? attributes.arguments(sheet, program) : [];
@@ -177,14 +194,18 @@ export class ConfPlan {
       ...sheet.deps.map((_, index) => attributes.dep(sheet, index)),
     ];
     const settings = machineFields(sheet).map((field) => attributes.field(sheet, field) ?? []);
+    const wished = new Set<string>();
     for (const mark of marksIn([...given, ...others, ...settings].flat())) {
       const other = this.scope.services.get(mark.service) as Sheet;
-      if (other === sheet || other.level < sheet.level || mark.kind === 'override') continue;
+      if (other === sheet || other.level < sheet.level || (mark.kind === 'override' && other.level > sheet.level))
+        continue;
       if (mark.kind === 'machine' && placer.hasten(other, sheet))
         sheet.awaits = [...new Set([...sheet.awaits, placer.nodeOf(other)])];
       else if (other.level > sheet.level) this.tooEarly(mark, sheet);
+      else if (mark.kind === 'override' || mark.site.at === 'terminatepgm_args') wished.add(other.name);
       else if (!service.needs.includes(other.name)) service.needs.push(other.name);
     }
+    return [...wished].filter((name) => !service.needs.includes(name));
   }
 
   private tooEarly({ site, service, key }: Mark, reader: Sheet): void {

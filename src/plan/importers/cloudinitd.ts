@@ -34,13 +34,16 @@ const varName = (key: string) => key.replace(/[^\w-]/g, '_');
 export class ConfConverter {
   private readonly conf: ConfPlan;
   private readonly plan: Plan;
+  private readonly secretVars: ReadonlySet<string>;
+  /** The variable that stands for each cloud secret that the plan has written out. */
+  private readonly secretNames = new Map<string, string>();
   private readonly folder: string;
   private readonly attributes: Attributes;
   private readonly notes: { variable: string; service: string; reason: string }[] = [];
 
   constructor(file: string, text: string, options: LoadOptions) {
     this.conf = new ConfPlan(file, text, options, true);
-    this.plan = this.conf.load().plan;
+    ({ plan: this.plan, secretVars: this.secretVars } = this.conf.load());
     this.folder = dirname(resolve(file));
     const variableAt = (site: Mark['site']) =>
       site.at === 'localkey' || /pgm$/.test(`${site.at}`) ? undefined : this.conf.valueAt(site)?.variable;
@@ -57,7 +60,9 @@ export class ConfConverter {
     });
     const plan = {
       name,
-      vars: orNothing(Object.entries(vars).map(([key, value]) => [varName(key), value])),
+      vars: orNothing(
+        Object.entries(vars).map(([key, value]) => [varName(key), this.secretVars.has(key) ? this.hidden(key) : value]),
+      ),
       pools: orNothing(pools),
       services: Object.fromEntries(services.map((service) => [serviceName(service.name), this.serviceOf(service)])),
     };
@@ -69,6 +74,20 @@ export class ConfConverter {
       }),
     );
     return { plan, omitted };
+  }
+
+  private hidden(global: string): Spelt {
+    const variable = varName(global).replaceAll('-', '_').toUpperCase();
+    this.notes.push({ variable: global, service: 'global', reason: `it is not printed: set the variable ${variable}` });
+    return new Spelt([{ reference: `env.${variable}` }]);
+  }
+
+  private secretOf(sheet: Sheet, secret: string): Spelt {
+    const { secretNames: names } = this;
+    const variable = names.get(secret) ?? `IAAS_SECRET${names.size > 0 ? `_${names.size + 1}` : ''}`;
+    names.set(secret, variable);
+    this.note(sheet, 'iaas_secret', `it is not printed: set the variable ${variable}`);
+    return new Spelt([{ reference: `env.${variable}` }]);
   }
 
   private poolOf({ name, describedBy }: NodeSpec, sheet: Sheet): object {
@@ -88,12 +107,13 @@ export class ConfConverter {
     const user = sheet.isLocal ? undefined : setting('username');
     if (!sheet.launches) {
       const pieces = (value: unknown) => (value instanceof Spelt ? value.pieces : []);
-      const target = new Spelt([...pieces(user), ...(user ? ['@'] : []), ...pieces(setting('hostname'))]);
+      const host = pieces(setting('hostname'));
+      const isV6 = /^[\da-f]*:[\da-f]*:[\da-f:.]*$/i.test(host.join(''));
+      const target = new Spelt([...pieces(user), ...(user ? ['@'] : []), ...(isV6 ? ['[', ...host, ']'] : host)]);
       return { provider: 'ssh', hosts: { [name]: target }, ssh };
     }
     if (sheet.isLocal) this.note(sheet, 'local_exe', 'with an image: its programs run on the machine that is launched');
     const isWritten = secret && !this.conf.valueAt({ service: sheet.name, at: 'iaas_secret' })?.variable;
-    if (isWritten) this.note(sheet, 'iaas_secret', 'it is not printed: set the variable IAAS_SECRET');
     const plain = (field: Field) => textOf(new Attributes(this.conf.scope).field(sheet, field) ?? []) || undefined;
     const ec2 = {
       region: plain('iaas')?.startsWith('libcloud-')
@@ -102,7 +122,7 @@ export class ConfConverter {
       endpoint: setting('iaas_url'),
       allow_http: plain('iaas_url')?.startsWith('http:') || undefined,
       access_key: setting('iaas_key'),
-      secret_key: isWritten ? new Spelt([{ reference: 'env.IAAS_SECRET' }]) : setting('iaas_secret'),
+      secret_key: isWritten ? this.secretOf(sheet, secret) : setting('iaas_secret'),
       image: setting('image'),
       type: setting('allocation', 'm1.small'),
       key: setting('keyname'),
@@ -126,7 +146,18 @@ export class ConfConverter {
           return pass(`${program.toUpperCase()}_ARG_${index + 1}`, parts);
         return /^[\w@%+=:,./-]+$/.test(text) ? text : quote(text);
       };
-      const call = [this.callOf(sheet, program, files), ...attributes.arguments(sheet, program).map(word)].join(' ');
+      const site = { service: name, at: `${PROGRAM_KEYS[program]}_args` } as const;
+      const { variable } = this.conf.valueAt(site) ?? {};
+      if (variable) this.note(sheet, site.at, `the shell splits ${variable} into words, and reads no quotes in it`);
+      const words = variable
+        ? [
+            pass(`${program.toUpperCase()}_ARGS`, [{ kind: 'env', service: 'env', key: variable, site }]).replaceAll(
+              '"',
+              '',
+            ),
+          ]
+        : attributes.arguments(sheet, program).map(word);
+      const call = [this.callOf(sheet, program, files), ...words].join(' ');
       if (program !== 'boot') return call;
       const made = Object.entries(this.bootFilesOf(sheet)).map(
         ([file, parts]) => `printf %s ${pass(file.replace(/\..*/, '').toUpperCase(), parts)} >${file}`,
@@ -176,9 +207,15 @@ export class ConfConverter {
     if (programs.length > 0)
       this.note(sheet, 'stage directory', "programs run in the member's own folder, with no login shell or terminal");
     if (programs.includes('boot'))
-      this.note(sheet, 'bootout.json', 'it has to be valid JSON, and its lists read comma-separated');
+      this.note(
+        sheet,
+        'bootout.json',
+        'it has to be valid JSON, and is read as outputs are: not as Python spells it, and with no references',
+      );
     if (programs.includes('ready'))
       this.note(sheet, 'readypgm', 'it is tried again until the timeout, and not just once');
+    if (/\.(run_name|state)\}/.test(JSON.stringify([sheet.fields, sheet.deps])))
+      this.note(sheet, 'run_name and state', 'each is written out, as it is before a boot');
     if (sheet.fields.scp_username) this.note(sheet, 'scp_username', 'nothing uses it');
     if (sheet.fields.pgm_timeout === '0') this.note(sheet, 'pgm_timeout', 'the longest timeout is 24 days');
     for (const [key, { variable }] of this.conf.drafts.get(sheet.name)?.unsetDeps ?? [])
