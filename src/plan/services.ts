@@ -321,7 +321,7 @@ class ServiceReader {
     if (driver && driven.includes(key)) return;
     if (dig(other, ['boot']) || dig(other, ['once'])) return;
     const message = `service "${source}" has no output "${key}", and no boot or once program that could write it`;
-    problems.add(position, message, suggest(key, BUILT_IN_OUTPUTS, 'Outputs'));
+    problems.add(position, message, suggest(key, [...BUILT_IN_OUTPUTS, ...(driver ? driven : [])], 'Outputs'));
   }
 
   private need(other: string, position: Position, how: string): boolean {

@@ -121,5 +121,5 @@ function reasonFor(facts: MemberFacts, changed: (keyof InputDigests)[]): string 
   if (inputs.unknown.length > 0) return `if what it reads in its ${inputs.unknown.join(' and ')} changes`;
   if (isRestartAsked) return 'asked for';
   if (facts.isBehind) return `it is told of the layout of ${service.peering?.group}`;
-  return runsOnce && record.phase === 'serving' ? 'its key changed' : 'an earlier run did not finish';
+  return runsOnce && record.phase === 'serving' ? 'its key changed' : 'it is unfinished';
 }

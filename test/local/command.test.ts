@@ -1,11 +1,11 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, chownSync, mkdirSync, symlinkSync } from 'node:fs';
-import { dirname, join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
 import { ROOT } from '../support/folders.ts';
-import { awaiting, localPlan, MUSTER, project, start } from '../support/project.ts';
+import { awaiting, localPlan, project, start } from '../support/project.ts';
+import { terminal } from '../support/terminal.ts';
 
-const PATH = `${dirname(MUSTER)}:${process.env.PATH}`;
 const answerOf = async (address) =>
   (await fetch(`http://${address}:8080/`, { headers: { connection: 'close' } })).text();
 
@@ -101,19 +101,6 @@ test('logs --follow gives new lines until it is interrupted', async () => {
     stdout: 'web/app-1 boot | a\nweb/app-1 run | b\nweb/app-1 run | c\n',
   });
 });
-
-/** A real terminal, running a shell in the project's folder. */
-function terminal(shop, shell) {
-  const options = {
-    cwd: shop.folder,
-    env: { ...process.env, ...shop.env, PATH, HOME: shop.root, LANG: 'C.UTF-8' },
-    encoding: 'utf8',
-  };
-  const tmux = (...words) => execFileSync('tmux', ['-S', join(shop.root, 'tmux'), ...words], options);
-  tmux('-f', '/dev/null', 'new-session', '-d', '-x', '100', '-y', '40', shell);
-  onTestFinished(() => tmux('kill-server'));
-  return { type: (...keys) => tmux('send-keys', '--', ...keys), screen: () => tmux('capture-pane', '-p') };
-}
 
 test('on a terminal, apply asks, and shows running steps live', async () => {
   const shop = project(localPlan({ app: 1 }, { web: { role: 'app', boot: `echo unpacking; ${awaiting('go')}` } }));

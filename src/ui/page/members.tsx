@@ -164,7 +164,7 @@ function Heading({ service }: { service: ServiceStatus }) {
       {name}{' '}
       {tolerated !== undefined && (
         <Badge tone={tolerated > 0 ? 'good' : tolerated === 0 ? 'busy' : 'bad'}>
-          {tolerated < 0 ? 'no quorum' : `tolerates ${tolerated} ${tolerated === 1 ? 'failure' : 'failures'}`}
+          {tolerated < 0 ? 'no quorum' : `tolerates ${tolerated || 'no'} ${tolerated > 1 ? 'failures' : 'failure'}`}
         </Badge>
       )}
       <small>{notes.filter(Boolean).join(', ')}</small>

@@ -1,0 +1,47 @@
+import { cpSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { ROOT } from '../support/folders.ts';
+import { expectIdle, useLab } from '../support/on-hosts.ts';
+import { project } from '../support/project.ts';
+import { PATH } from '../support/terminal.ts';
+
+const HOSTS = ['db-1', 'db-2', 'db-3'];
+const lab = useLab(HOSTS);
+
+test('every command of the tutorial runs, and does what it says', async () => {
+  const shop = project({}, { env: { PATH, MUSTER_SSH: `ssh -F ${lab.sshConfig}` } });
+  cpSync(join(ROOT, 'examples'), join(shop.folder, 'examples'), { recursive: true });
+  const [page, first] = [readFileSync(join(ROOT, 'docs/tutorial.md'), 'utf8'), lab.host('db-1')];
+  const byHand = { 'Lose a host': () => first.kill(), 'Bring it back': () => first.start() };
+  const printed = {};
+  let folder = '.';
+  for (const [, heading, kind, text] of page.matchAll(/^## (.*?)$|^```(\w+)\n(.*?)\n```/gms)) {
+    await byHand[heading]?.();
+    if (kind === 'yaml')
+      shop.write({
+        'shop/muster.yaml': text.replace(/sre@(db-\d)\.example\.net/g, (_, name) => lab.host(name).target),
+      });
+    for (const line of kind === 'sh' ? text.split('\n') : []) {
+      const isEndless = line.endsWith('# until Ctrl-C');
+      const running = shop.spawn(
+        ...lab.enter,
+        'sh',
+        '-ec',
+        `cd "$0"; ${isEndless ? 'exec ' : ''}${line}\npwd >"$NOTES/folder"`,
+        folder,
+      );
+      if (isEndless) {
+        await expect.poll(() => running.stdout).toContain('http://127.0.0.1:');
+        running.signal('SIGINT');
+      }
+      const { code, stdout, stderr } = await running.ended;
+      expect(code, `${line}\n${stdout}${stderr}`).toBe(0);
+      [printed[line], [folder]] = [stdout + stderr, shop.note('folder')];
+    }
+  }
+  expect(printed['muster status']).toMatch(/pg: 3 voters, tolerates 1 failure.*\n +leader db-1/);
+  expect(printed['muster history']).toMatch(/from db-1 to db-[23].*from db-[23] to db-1/s);
+  expect(printed['muster destroy --yes']).toContain('the data of pg is kept on db-1');
+  for (const name of HOSTS) await expectIdle(lab.host(name));
+});
