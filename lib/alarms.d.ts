@@ -21,7 +21,7 @@ export interface Alarm {
 }
 
 /** The run that holds the deployment's lock. */
-export interface Change {
+export interface CurrentRun {
   verb: string;
   user: string;
   host: string;

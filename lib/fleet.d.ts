@@ -55,7 +55,7 @@ export interface AgentOptions extends Pick<RunOptions, 'onEvent' | 'confirm' | '
   /** A file, to install in place of this Muster's agent. */
   bundle?: string;
   /** How many go at once, after the first. Default: a quarter. */
-  batch?: number;
+  batchSize?: number;
   /** Keeps the old agent's bundle, to which `rollback` returns. */
   keepOld?: boolean;
   rollback?: boolean;
@@ -72,6 +72,8 @@ export interface Finding {
   id?: string;
   /** For what a cloud or the broker has: the id of the deployment that made it. */
   deploymentId?: string;
+  /** No ledger of that name is here, so nothing tells whose it is. */
+  unclaimed?: boolean;
   /** It is this deployment's, and the ledger does not have it. */
   orphan: boolean;
   removed: boolean;

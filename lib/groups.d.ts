@@ -52,7 +52,7 @@ export interface Holdup {
   /** As a plan spells it. Null if the member is only to acknowledge or begin a change. */
   hook: string | null;
   /** The member has said that the hook is slow or failing. If not, `since` is when the change began. */
-  isReported: boolean;
+  reported: boolean;
   since: string;
   heartbeat: GroupMember['heartbeat'];
   /** How many tries of the hook have failed, and why the last one did. */

@@ -1,6 +1,6 @@
 // Muster's public API. The source imports these types, so they cannot drift from it.
 
-import type { Alarm, Change } from './alarms.js';
+import type { Alarm, CurrentRun } from './alarms.js';
 import type {
   AgentOptions,
   AgentPhase,
@@ -30,7 +30,7 @@ export * from './sets.js';
 
 export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
 
-/** Which deployment to work on. Every field is the flag of the same name. */
+/** Which deployment to work on. The fields are the flags, with `vars` for `--var` and `varFiles` for `--var-file`. */
 export interface DeploymentOptions {
   /** The plan file. Default: `muster.yaml`, unless `name` is given. */
   file?: string;
@@ -52,7 +52,7 @@ export interface Problem {
 export interface PlannedStep {
   /** Names the step in events. */
   id: string;
-  /** What is done, such as `launch`, `create`, `update`, `repair`, `remove` or `destroy`. */
+  /** What is done, such as `launch`, `create`, `update`, `repair`, `remove` or `destroy`. Later versions may add others. */
   action: string;
   service?: string;
   node?: string;
@@ -133,13 +133,13 @@ export interface RolesOptions extends RunOptions {
 /** A function is called only once the passphrase is needed. */
 export type Passphrase = string | (() => string | Promise<string>);
 
-export interface ExportOptions {
+export interface ExportStateOptions {
   passphrase: Passphrase;
   /** Once the file is written, this copy of the ledger refuses every verb. */
   move?: boolean;
 }
 
-export interface ImportOptions {
+export interface ImportStateOptions {
   passphrase: Passphrase;
   /** Replaces a ledger that is in use. */
   discardExisting?: boolean;
@@ -207,7 +207,7 @@ export interface Status {
   warnings: string[];
   /** The gravest first. They have no say in `healthy`. */
   alarms: Alarm[];
-  change?: Change;
+  change?: CurrentRun;
 }
 
 export interface LogLine {
@@ -285,7 +285,7 @@ export interface Deployment {
   destroy(options?: RunOptions): Promise<RunResult>;
   /** Says what became of a `once` program whose outcome is unknown. */
   resolve(service: string, outcome: 'done' | 'retry'): Promise<void>;
-  /** Rebuilds an etcd that has lost its quorum. It needs `acceptDataLoss`. */
+  /** Rebuilds an etcd that has lost its quorum, or with `empty` begins a replica set anew. It needs `acceptDataLoss`. */
   recover(options?: RunOptions & RecoverOptions): Promise<RunResult>;
   /** For these two, `service` is an etcd that Muster runs. Default `consensus`. */
   snapshot(file: string, options?: { service?: string; signal?: AbortSignal }): Promise<void>;
@@ -301,7 +301,7 @@ export interface Deployment {
   issueCertificate(holder: string, options: CertificateOptions): Promise<IssuedCertificate>;
   revokeCertificate(holder: string): Promise<void>;
   members(service: string): Promise<GroupView>;
-  /** Takes a node or a member's id. It needs no lock, so it works beside a run that is stuck. */
+  /** Takes a node, or a member's id or address. It needs no lock, so it works beside a run that is stuck. */
   markFailed(service: string, member: string, options?: MarkFailedOptions): Promise<GroupView>;
   /** `fresh` asks clouds too. */
   status(options?: { fresh?: boolean; signal?: AbortSignal }): Promise<Status>;
@@ -316,9 +316,9 @@ export interface Deployment {
   logs(options?: LogOptions): AsyncIterable<LogLine>;
   history(): Promise<History>;
   /** Writes the ledger to an encrypted file. */
-  exportState(file: string, options: ExportOptions): Promise<Transfer>;
+  exportState(file: string, options: ExportStateOptions): Promise<Transfer>;
   /** Makes a ledger from such a file, in `state`. The name comes from the file. */
-  importState(file: string, options: ImportOptions): Promise<Transfer>;
+  importState(file: string, options: ImportStateOptions): Promise<Transfer>;
 }
 
 export type ErrorCode = 'invalid' | 'failed' | 'refused' | 'locked' | 'interrupted';
@@ -341,7 +341,7 @@ export declare function list(options?: { state?: string; all?: boolean }): Promi
 /** Writes a starter plan that runs on local machines, and returns its path. */
 export declare function init(options?: { file?: string; name?: string }): Promise<string>;
 
-export interface Imported {
+export interface ImportedPlan {
   /** The text of a plan file. */
   plan: string;
   /** The variables that the plan does not have, each with the hosts or services that have it. */
@@ -352,4 +352,4 @@ export interface Imported {
 export declare function importPlan(
   file: string,
   options?: { name?: string; vars?: Record<string, Json>; signal?: AbortSignal },
-): Promise<Imported>;
+): Promise<ImportedPlan>;

@@ -75,7 +75,7 @@ export interface CertificateOptions {
 }
 
 export interface IssuedCertificate {
-  name: string;
+  holder: string;
   expires: string;
   /** For `muster join --store`, where the files are at `out`. */
   store: string;

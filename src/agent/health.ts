@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { Agent, createServer, type IncomingMessage, request, type Server } from 'node:http';
 import type { Pulse } from '../replication/hearing.ts';
 import type { Replica } from '../replication/primitives.ts';
-import type { ReplicaState } from '../replication/replicator.ts';
+import type { ReplicaState } from '../replication/state.ts';
 
 const HEADER = 'muster-pulse';
 

@@ -9,7 +9,7 @@ import { alarmFamilies, type Family, type Sample, serveMetrics } from '../metric
 import { marginOf } from '../planner/margins.ts';
 import type { PeerState } from '../planner/observed.ts';
 import { isVoter } from '../replication/charter.ts';
-import type { ReplicaState } from '../replication/replicator.ts';
+import type { ReplicaState } from '../replication/state.ts';
 import { seeSet } from '../replication/view.ts';
 import type { Results } from './protocol.ts';
 

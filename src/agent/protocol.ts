@@ -3,7 +3,7 @@
 import type { Order } from '../drivers/interface.ts';
 import type { Exposure, PartSpec, ProcessSpec } from '../host/interface.ts';
 import type { PeerState, ProcessState } from '../planner/observed.ts';
-import type { ReplicaState } from '../replication/replicator.ts';
+import type { ReplicaState } from '../replication/state.ts';
 
 export const SOCKET = 'agent.sock';
 export const STATE = 'state.json';

@@ -12,7 +12,8 @@ import { type Charter, decodeRecord, memberIn, setKeys } from '../replication/ch
 import { firstCharter } from '../replication/edits.ts';
 import type { Memory } from '../replication/moves.ts';
 import type { Primitives } from '../replication/primitives.ts';
-import { type ReplicaState, Replicator } from '../replication/replicator.ts';
+import { Replicator } from '../replication/replicator.ts';
+import type { ReplicaState } from '../replication/state.ts';
 import { StoreDoor } from './cluster-store.ts';
 import { contextOf } from './driver.ts';
 import { HealthPort } from './health.ts';

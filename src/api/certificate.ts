@@ -41,5 +41,5 @@ export async function issueCertificate(world: World, ledger: Ledger, name: strin
   const { expiresMs, endpoints } = await certifyGuest(world, ledger, checkName(name), grants, deliver);
   const query = FILES.map((file) => `${file}=${pathOf(file).split('/').map(encodeURIComponent).join('/')}`);
   const store = `etcds://${endpoints.join(',')}?${query.join('&')}`;
-  return { name, expires: new Date(expiresMs).toISOString(), store } satisfies IssuedCertificate;
+  return { holder: name, expires: new Date(expiresMs).toISOString(), store } satisfies IssuedCertificate;
 }

@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs';
-import type { Imported, Json } from '../../lib/index.js';
+import type { ImportedPlan, Json } from '../../lib/index.js';
 import { indent, MusterError } from '../base/errors.ts';
 import { isConf } from '../plan/cloudinitd/load.ts';
 import { convertCartridge } from '../plan/importers/cartridge.ts';
@@ -13,7 +13,7 @@ import { checkName } from './target.ts';
 export async function importPlan(
   file: string,
   options: { name?: string; vars?: Record<string, Json>; signal?: AbortSignal } = {},
-): Promise<Imported> {
+): Promise<ImportedPlan> {
   const conf = confTextOf(file);
   if (conf !== undefined) {
     const given = {

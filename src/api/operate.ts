@@ -5,9 +5,9 @@ import { linkedSignal } from '../base/signals.ts';
 import type { Ledger } from '../engine/ledger.ts';
 import { Watchman } from '../engine/watchman.ts';
 import type { World } from '../engine/world.ts';
+import { millisecondsOf } from './durations.ts';
 import { exportMetrics } from './metrics.ts';
 import { folderOf, type Location, withLedger } from './places.ts';
-import { millisecondsOf } from './watch.ts';
 import { realWorld } from './world.ts';
 
 const WEBHOOK_MS = 10_000;

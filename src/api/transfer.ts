@@ -1,4 +1,4 @@
-import type { ExportOptions, ImportOptions, Transfer } from '../../lib/index.js';
+import type { ExportStateOptions, ImportStateOptions, Transfer } from '../../lib/index.js';
 import { type DeploymentRecord, Ledger } from '../engine/ledger.ts';
 import { bringIn, type Contents, clearMoved, contentsOf, moveOut } from '../engine/transfer.ts';
 import type { World } from '../engine/world.ts';
@@ -17,7 +17,7 @@ export async function exportState(
   world: World,
   location: Location,
   file: string,
-  { passphrase: given, move = false }: ExportOptions,
+  { passphrase: given, move = false }: ExportStateOptions,
 ): Promise<Transfer> {
   if (move || !ledger.record) await ledger.appliedPlan();
   checkReplaceable(file);
@@ -43,7 +43,7 @@ async function recordsIn({ name, contents }: Backup): Promise<Ledger> {
   }
 }
 
-export async function importState(target: Target, file: string, options: ImportOptions): Promise<Transfer> {
+export async function importState(target: Target, file: string, options: ImportStateOptions): Promise<Transfer> {
   const { passphrase, discardExisting = false } = options;
   const backup = await readBackup(file, () => resolvePassphrase(passphrase));
   const { name, contents } = backup;

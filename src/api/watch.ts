@@ -4,7 +4,6 @@ import type { DeploymentOptions } from '../../lib/index.js';
 import { systemClock } from '../base/clock.ts';
 import { MusterError } from '../base/errors.ts';
 import { keepLooking, type Look } from '../engine/lookout.ts';
-import { duration } from '../plan/fields.ts';
 import { folderOf, type Location, withLedger } from './places.ts';
 import { checkFound, Target } from './target.ts';
 import { realWorld } from './world.ts';
@@ -17,12 +16,6 @@ export interface Watcher {
   onLook(look: Look): void | Promise<void>;
   /** The ledger cannot be read, or has no such deployment. It is tried again. */
   onFault(error: MusterError): void;
-}
-
-export function millisecondsOf(flag: string, text: string): number {
-  const { data, error } = duration.safeParse(text);
-  if (error) throw new MusterError('invalid', `${flag} ${error.issues[0]?.message}`);
-  return data;
 }
 
 /** The plan file is read only for this, so it may be edited or removed later. */
@@ -38,14 +31,14 @@ export async function locate(given: DeploymentOptions): Promise<Location> {
 
 /** Resolves once the signal has aborted. A look that takes long is followed by a pause of half as long, or more. */
 export async function watch(location: Location, { intervalMs, signal, onLook, onFault }: Watcher): Promise<void> {
-  let startedMs = Date.now();
+  let startedMs = systemClock.now();
   const pause = async (durationMs: number) => {
     await systemClock.sleep(durationMs, signal).catch(() => {});
-    startedMs = Date.now();
+    startedMs = systemClock.now();
   };
   const show = async (look: Look) => {
     await onLook(look);
-    await pause(Math.max(intervalMs, (Date.now() - startedMs) / 2));
+    await pause(Math.max(intervalMs, (systemClock.now() - startedMs) / 2));
   };
   while (!signal.aborted) {
     try {

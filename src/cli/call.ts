@@ -2,9 +2,10 @@
 
 import type { Deployment, DeploymentOptions, Json, Preview, RunOptions, RunResult } from '../../lib/index.js';
 import { deployment, MusterError } from '../api/index.ts';
+import { counted } from '../base/counted.ts';
 import { typed } from '../base/typed.ts';
 import { showProgress } from './progress.ts';
-import { consent, counted, print, printError, printJson } from './terminal.ts';
+import { consent, print, printError, printJson } from './terminal.ts';
 import { warningText } from './views.ts';
 
 export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | 'skipTerminate'> {
@@ -32,6 +33,7 @@ export interface Flags extends Pick<RunOptions, 'acceptDataLoss' | 'abandon' | '
   clusterKey?: string;
   site?: string;
   batch?: string;
+  batchSize?: number;
   timeout?: string;
   add?: string[];
   remove?: string[];

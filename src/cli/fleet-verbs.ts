@@ -1,43 +1,15 @@
 // The verbs that look after a whole fleet.
 
-import type { AgentStatus, AgentVerb, Audit, Event, Finding, Notice } from '../../lib/index.js';
+import type { AgentVerb, Event, Finding, Notice } from '../../lib/index.js';
+import { counted } from '../base/counted.ts';
 import { type Call, change, show, target } from './call.ts';
+import { agentsText, auditText, findingsText } from './fleet-views.ts';
 import { showProgress } from './progress.ts';
-import { consent, counted, plain, print, printError, table } from './terminal.ts';
-import { stateText, titled } from './views.ts';
-
-const findingsText = (findings: Finding[]): string =>
-  table(
-    findings.map(({ source, message, orphan, removed }) => [
-      source,
-      removed ? 'removed' : orphan ? 'orphan' : '',
-      plain(message),
-    ]),
-  );
-
-function auditText({ deployment, findings }: Audit): string {
-  const left = findings.filter(({ removed }) => !removed);
-  const lost = left.find(({ message }) => message.includes('whose ledger is not here'))?.deploymentId;
-  const lines = [
-    `${deployment}: ${left.length === 0 ? 'all records agree' : counted(left.length, 'disagreement')}.`,
-    left.some(({ orphan }) => orphan) && '"muster audit --remove-orphans" removes the orphans.',
-    lost &&
-      `If that ledger is lost for good, and all of its machines are to go: muster audit --remove-orphans --deployment-id ${lost}`,
-  ];
-  return [findingsText(findings), lines.filter(Boolean).join('\n')].filter(Boolean).join('\n\n');
-}
-
-function agentsText(agents: AgentStatus[]): string {
-  const rows = agents.map(({ node, state, install, transport, pid, version, outdated, proxy, detail }) => {
-    const note = detail ?? (proxy ? `that of ${proxy}` : outdated ? 'outdated' : '');
-    return [node, stateText(state), install, transport, String(pid ?? ''), version?.slice(0, 8) ?? '', plain(note)];
-  });
-  return titled(['NODE', 'STATE', 'INSTALL', 'TRANSPORT', 'PID', 'VERSION'], rows);
-}
+import { consent, plain, print, printError } from './terminal.ts';
 
 const tending = (verb: AgentVerb) => (call: Call) => {
-  const { bundle, keepOld, rollback, batch } = call.flags;
-  const own = { bundle, keepOld, rollback, batch: batch === undefined ? undefined : Number(batch) };
+  const { bundle, keepOld, rollback, batchSize } = call.flags;
+  const own = { bundle, keepOld, rollback, batchSize };
   return change(call, (target, options) => target.agent(verb, call.operands, { ...options, ...own }));
 };
 

@@ -22,8 +22,11 @@ function portNumber(value: string): number {
 
 const EXIT_CODES = `
 Exit codes:
-  0 done   1 failed, invalid or unhealthy   2 changes pending (plan --detailed-exitcode)
-  3 refused as unsafe   4 locked by another run`;
+  0 done
+  1 failed, invalid or interrupted; for status, unhealthy; for audit, records disagree
+  2 changes pending (plan --detailed-exitcode)
+  3 refused as unsafe, or for want of consent
+  4 locked by another run`;
 
 export function createProgram(loadVerbs: LoadVerbs): Command {
   const program = new Command('muster')
@@ -88,18 +91,20 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .argument('[service]')
     .argument('[key]', 'print this value alone')
     .option('--show-secrets', 'do not hide secrets');
-  planless(verb('Look:', 'members', 'show a peer group, and who holds a change up')).argument('<service>');
+  planless(verb('Look:', 'members', 'show a peer group or replica set, and who holds a change up')).argument(
+    '<service>',
+  );
   verb('Look:', 'logs', 'show what members have printed')
     .argument('[service]')
     .argument('[node]')
     .option('--node <node>', 'only this node')
     .option('-n, --lines <count>', 'how many lines for each member (default: 200)', wholeNumber)
     .option('--follow', 'go on until interrupted');
-  verb('Look:', 'history', 'show every machine and step');
+  verb('Look:', 'history', 'show every machine, step and failover');
   verb('Look:', 'audit', 'compare the plan, the ledger, clouds, the broker, agents and stores')
     .option('--remove-orphans', "remove what is this deployment's, and not in its ledger")
     .option('--deployment-id <id>', "where the ledger is lost: the id in its machines' tags");
-  verb('Look:', 'list', 'list deployments').option('--all', 'also destroyed ones');
+  verb('Look:', 'list', 'list deployments').option('--all', 'also destroyed ones, and moved copies');
 
   removing(verb('Operate:', 'repair', 'restart, boot again or replace what is down'));
   verb('Operate:', 'operate', 'keep watch, and repair what stays broken')
@@ -124,7 +129,7 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
   agentVerb('stop', 'stop it');
   agentVerb('restart', 'stop it and start it');
   agentVerb('upgrade', "hand over to this Muster's agent, and the plan's broker and cluster store", '[nodes...]')
-    .option('--batch <count>', 'how many go at once, after the first (default: a quarter)', wholeNumber)
+    .option('--batch-size <count>', 'how many go at once, after the first (default: a quarter)', wholeNumber)
     .option('--bundle <path>', 'install this one instead')
     .option('--keep-old', 'keep the old one, for --rollback')
     .option('--rollback', 'return to the one that was kept');
@@ -155,8 +160,8 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .description("pause or resume a replica set's failover");
   running(failover.command('pause'), 'failover pause', 'let no other member take the lead').argument('<service>');
   running(failover.command('resume'), 'failover resume', 'end that pause').argument('<service>');
-  const etcd = (command: Command) => command.argument('[service]', 'an etcd that Muster runs (default: consensus)');
-  etcd(removing(verb('Operate:', 'recover', 'rebuild an etcd that has lost its quorum')))
+  const etcd = (command: Command) => command.argument('[service]', 'default: consensus');
+  etcd(removing(verb('Operate:', 'recover', 'rebuild an etcd that has lost its quorum, or begin a replica set anew')))
     .option('--from <node>', 'the survivor (default: the one with the latest data)')
     .option('--snapshot <path>', 'from this file, in place of a survivor')
     .option('--empty', 'from nothing');
@@ -204,7 +209,9 @@ export function createProgram(loadVerbs: LoadVerbs): Command {
     .option('--site <site>', 'as for join (default: local)')
     .option('--remote-site <site>', 'where it may watch those groups too')
     .option('--out <folder>', 'for ca.pem, cert.pem and key.pem')
-    .addOption(new Option('--revoke', 'end its access').conflicts(['out', 'group']));
+    .addOption(
+      new Option('--revoke', 'end its access').conflicts(['out', 'group', 'clusterKey', 'site', 'remoteSite']),
+    );
   planless(verb('Bring in:', 'adopt', 'record an existing cluster as a peer group without a plan'))
     .argument('<group>')
     .argument('<members...>', 'each as ID=ADDRESS, with the id that its muster join will have');

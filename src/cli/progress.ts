@@ -1,6 +1,7 @@
 import type { Event, PlannedStep } from '../../lib/index.js';
 import { formatDuration } from '../base/clock.ts';
-import { counted, isTerminal, paint, plain, print, printError } from './terminal.ts';
+import { counted } from '../base/counted.ts';
+import { isTerminal, paint, plain, print, printError } from './terminal.ts';
 import { previewText, warningText } from './views.ts';
 
 export interface Progress {
@@ -51,6 +52,7 @@ function plainProgress(isVerbose: boolean): Progress {
         titles.set(event.step.id, titleOf(event.step));
         print(`start  ${titleOf(event.step)}`);
       } else if (event.type === 'step_progress' && (isVerbose || event.message.includes(':'))) {
+        // Those have a detail. The others only name what the step has come to.
         print(`       ${titles.get(event.id)}: ${plain(event.message)}`);
       }
     },

@@ -1,4 +1,4 @@
-// The verbs for replica sets.
+// The verbs for replica sets and etcd.
 
 import type { Deployment, LeaderOptions, Leadership } from '../../lib/index.js';
 import { MusterError } from '../api/index.ts';
@@ -47,7 +47,7 @@ export const setVerbs = {
     const { out, clusterKey, group: groups, site, remoteSite } = flags;
     if (flags.revoke) {
       await target(flags).revokeCertificate(name);
-      return show(flags, { name }, () => `The access of ${name} has ended.`);
+      return show(flags, { holder: name }, () => `The access of ${name} has ended.`);
     }
     if (!out || !clusterKey || !groups)
       throw new MusterError('invalid', 'a certificate needs --cluster-key, --group and --out');

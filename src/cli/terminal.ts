@@ -23,8 +23,6 @@ export function paint(style: Parameters<typeof styleText>[0], text: string): str
 /** What programs print stays text: it cannot move the cursor or retitle the window. */
 export const plain = (text: string): string => stripVTControlCharacters(text).replace(/[^\P{Cc}\n\t]/gu, '');
 
-export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
-
 /** Rows with their columns aligned. */
 export function table(rows: string[][]): string {
   const widthOf = (cell: string) => (cell.includes('\x1b') ? stripVTControlCharacters(cell) : cell).length;

@@ -1,5 +1,6 @@
 import type { Json } from '../../lib/index.js';
 import { importPlan, init, list, MusterError } from '../api/index.ts';
+import { counted } from '../base/counted.ts';
 import { REDACTED } from '../base/redact.ts';
 import { unknownName } from '../base/suggest.ts';
 import { type Call, change, show, target, varsOf, warn } from './call.ts';
@@ -7,7 +8,7 @@ import { fleetVerbs } from './fleet-verbs.ts';
 import { groupVerbs } from './group-verbs.ts';
 import { setVerbs } from './set-verbs.ts';
 import { stateVerbs } from './state-verbs.ts';
-import { counted, paint, plain, print } from './terminal.ts';
+import { paint, plain, print } from './terminal.ts';
 import { historyText, listText, outputsText, previewText, statusText, valueText } from './views.ts';
 
 function pick<T>(from: Record<string, T>, key: string, kind: string, label: string): T {
@@ -27,6 +28,7 @@ export const verbs = {
   },
 
   async import({ operands: [file = ''], flags, signal }: Call) {
+    if (flags.varFile) throw new MusterError('invalid', 'import takes --var, and no --var-file');
     const imported = await importPlan(file, { name: flags.name, vars: varsOf(flags), signal });
     show(flags, imported, ({ plan }) => plan.trimEnd());
     const { omitted } = imported;
@@ -82,6 +84,7 @@ export const verbs = {
   async status(call: Call) {
     const { flags, signal } = call;
     if (flags.watch) return (await import('./watch-verbs.ts')).watchStatus(call);
+    if (flags.interval) throw new MusterError('invalid', '--interval needs --watch');
     const status = await target(flags).status({ fresh: flags.fresh, signal });
     show(flags, status, statusText);
     if (!status.healthy) process.exitCode = 1;
@@ -103,6 +106,7 @@ export const verbs = {
 
   async logs({ operands: [service, node], flags, signal }: Call) {
     const { lines, follow } = flags;
+    if (node && flags.node) throw new MusterError('invalid', 'name the node once: as an operand, or with --node');
     const closed = new AbortController();
     process.stdout.once('error', () => closed.abort());
     const options = {

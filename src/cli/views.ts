@@ -1,6 +1,6 @@
 import type {
   Alarm,
-  Change,
+  CurrentRun,
   DeploymentSummary,
   GroupView,
   History,
@@ -13,8 +13,9 @@ import type {
   Status,
 } from '../../lib/index.js';
 import { formatDuration } from '../base/clock.ts';
+import { counted } from '../base/counted.ts';
 import { holdupText } from '../base/holdup.ts';
-import { counted, paint, plain, table } from './terminal.ts';
+import { paint, plain, table } from './terminal.ts';
 
 export const titled = (titles: string[], rows: string[][]) =>
   table([titles.map((title) => paint('dim', title)), ...rows]);
@@ -90,7 +91,7 @@ function firstFew(lines: string[], more: string): string {
   return [...lines.slice(0, MOST_SHOWN), ...(left > 0 ? [`${more}and ${left} more`] : [])].join('\n');
 }
 
-function changeText({ verb, user, host, since, done, steps }: Change): string {
+function changeText({ verb, user, host, since, done, steps }: CurrentRun): string {
   const running = steps.map(
     ({ action, service, node, started }) =>
       `  ${action} ${[service, node].filter(Boolean).join(' on ')}, since ${moment(started)}`,

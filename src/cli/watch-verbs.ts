@@ -1,7 +1,8 @@
 // The verbs that keep showing a deployment until they are interrupted.
 
 import type { Status } from '../../lib/index.js';
-import { locate, millisecondsOf, watch } from '../api/watch.ts';
+import { millisecondsOf } from '../api/durations.ts';
+import { locate, watch } from '../api/watch.ts';
 import { alarmChanges } from '../base/alarms.ts';
 import { explain, type MusterError } from '../base/errors.ts';
 import { serveUi } from '../ui/server.ts';

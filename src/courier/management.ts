@@ -11,7 +11,7 @@ import { QUEUES, queueOf, ticketOf } from './protocol.ts';
 const ANSWER_MS = 15_000;
 const requests = pLimit(8);
 
-export const KINDS = ['user', 'exchange', 'queue'] as const;
+const KINDS = ['user', 'exchange', 'queue'] as const;
 
 export interface BrokerObject {
   kind: (typeof KINDS)[number];

@@ -9,7 +9,7 @@ import type { Entrance } from '../planner/outputs.ts';
 import type { Grant, Passwords } from '../planner/records.ts';
 import type { Policy } from '../replication/charter.ts';
 import type { Primitives, Replica } from '../replication/primitives.ts';
-import type { ReplicaState } from '../replication/replicator.ts';
+import type { ReplicaState } from '../replication/state.ts';
 import type { EtcdAccess, EtcdOptions } from '../store/interface.ts';
 
 export interface Launch {

@@ -43,7 +43,7 @@ export interface AgentRequest extends Omit<AgentOptions, 'bundle'> {
 }
 
 export async function toTend(ledger: Ledger, verb: AgentVerb, names: string[], request: AgentRequest): Promise<Intent> {
-  const { bundle, batch, keepOld: keepsOld, rollback: isRollback, edited } = request;
+  const { bundle, batchSize: batch, keepOld: keepsOld, rollback: isRollback, edited } = request;
   const invalid = (message: string) => new MusterError('invalid', message);
   if (!Object.hasOwn(OPENINGS, verb)) throw invalid(`an agent has no verb "${verb}"`);
   if (names.length === 0 && verb !== 'upgrade') throw invalid(`name the node whose agent is to ${verb}`);

@@ -156,5 +156,9 @@ function unrecorded(
   const common = { source, node, id: asset.id, deploymentId };
   if (deploymentId === id) return { ...common, message: `${what} is not in the ledger`, remove: asset.discard };
   const whose = ledger.live ? 'another deployment of this name' : 'a deployment whose ledger is not here';
-  return { ...common, message: `${what} is of ${whose}, with the id ${deploymentId}` };
+  return {
+    ...common,
+    ...(!ledger.live && { unclaimed: true }),
+    message: `${what} is of ${whose}, with the id ${deploymentId}`,
+  };
 }

@@ -1,6 +1,6 @@
 // Looks at a deployment again and again, over the same connections. It takes no lock, and writes nothing.
 
-import type { Change, Status, StepHistory } from '../../lib/index.js';
+import type { CurrentRun, Status, StepHistory } from '../../lib/index.js';
 import { digest } from '../base/digest.ts';
 import type { Plan } from '../plan/model.ts';
 import { previewSteps } from '../planner/index.ts';
@@ -26,7 +26,7 @@ export interface Look {
   history(): Promise<StepHistory[]>;
 }
 
-export async function changeOf(ledger: Ledger, world: World): Promise<Change | undefined> {
+export async function changeOf(ledger: Ledger, world: World): Promise<CurrentRun | undefined> {
   const holder = await Lock.holderOf(ledger, world);
   if (!holder) return undefined;
   const all = holder.first === undefined ? [] : await ledger.stepsOfRun(holder.first);

@@ -1,4 +1,4 @@
-import type { Change, CloudStatus, MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
+import type { CloudStatus, CurrentRun, MemberStatus, NodeStatus, ServiceStatus, Status } from '../../lib/index.js';
 import { CONTROLLER, type NodeSpec } from '../plan/model.ts';
 import { agentStateOf } from '../planner/agent-states.ts';
 import { isOutdated } from '../planner/nodes.ts';
@@ -25,7 +25,7 @@ export async function cloudStatuses({ ledger, fleet, signal }: Connections, isFr
 export function statusOf(
   { situation, steps }: Pick<Survey, 'situation' | 'steps'>,
   clouds = new Map<string, CloudStatus>(),
-  change?: Change,
+  change?: CurrentRun,
 ): Status {
   const { plan, records } = situation;
   const specs = new Map(plan.nodes.map((spec) => [spec.name, spec]));

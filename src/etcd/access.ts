@@ -21,7 +21,7 @@ export interface EtcdAccess {
   login?: { name: string; password: string };
 }
 
-export const PASSWORD_VARIABLE = 'MUSTER_ETCD_PASSWORD';
+const PASSWORD_VARIABLE = 'MUSTER_ETCD_PASSWORD';
 
 const DEFAULT_PORT = '2379';
 const FILES = ['ca', 'cert', 'key'] as const;

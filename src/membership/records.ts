@@ -5,7 +5,7 @@ import { MusterError } from '../base/errors.ts';
 import type { Entry } from '../store/interface.ts';
 import { MEMBER_STATES } from './table.ts';
 
-export const GROUP_FORMAT = 1;
+const GROUP_FORMAT = 1;
 
 /** A change's history record, which lists them all, has to fit in one etcd request. */
 export const MOST_PEERS = 2000;

@@ -11,8 +11,8 @@ export const NA = 'normal, acknowledged change';
 export const NC = 'normal, config changed';
 export const WL = 'waiting to leave';
 export const L = 'leaving';
-export const LA = 'leaving, acknowledged change';
-export const LC = 'leaving, config changed';
+const LA = 'leaving, acknowledged change';
+const LC = 'leaving, config changed';
 export const F = 'finished';
 export const E = 'error';
 

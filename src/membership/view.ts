@@ -76,7 +76,7 @@ export function reportedHoldup(
     id,
     node,
     hook,
-    isReported: true,
+    reported: true,
     since: new Date(sinceMs).toISOString(),
     heartbeat: 'alive',
     failures,
@@ -98,9 +98,9 @@ export function holdupsOf(roster: Roster, askedMs?: number): Holdup[] {
       roster.state === 'stable' ? (askedMs ?? 0) : 0,
     );
     const holdup = reportedHoldup(seat.record, report ?? { hook, sinceMs, failures: 0, error: null, output: [] });
-    return [{ ...holdup, isReported: report !== undefined, heartbeat: memberOf(roster, seat).heartbeat }];
+    return [{ ...holdup, reported: report !== undefined, heartbeat: memberOf(roster, seat).heartbeat }];
   });
-  const weight = ({ heartbeat, failures, isReported }: Holdup) =>
-    (heartbeat === 'unreachable' ? 4 : 0) + (failures > 0 ? 2 : 0) + (isReported ? 1 : 0);
+  const weight = ({ heartbeat, failures, reported }: Holdup) =>
+    (heartbeat === 'unreachable' ? 4 : 0) + (failures > 0 ? 2 : 0) + (reported ? 1 : 0);
   return holdups.sort((a, b) => weight(b) - weight(a));
 }

@@ -11,7 +11,7 @@ import { type DriverUse, type Instance, isMap, type NodeSpec, type Sharding, typ
 import type { References } from './references.ts';
 
 const MOST_SETS = 500;
-export const SET_NAME = /^[^\p{Cc}]{1,63}$/u;
+const SET_NAME = /^[^\p{Cc}]{1,63}$/u;
 
 const setKeys = {
   role: optional(name, 'The set has a member on every node with this role.'),

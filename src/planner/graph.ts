@@ -1,8 +1,7 @@
+import { counted } from '../base/counted.ts';
 import { groupBy } from '../base/group.ts';
 import { relationsOf } from './removals.ts';
 import type { Situation, Step } from './steps.ts';
-
-const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`;
 
 /** A Mermaid flowchart of the services, each with an arrow to what it needs and with what the steps do to it. */
 export function graphOf(situation: Situation, steps: Step[]): string {

@@ -4,7 +4,7 @@ import type { Departure, Report } from '../membership/records.ts';
 import type { Roster } from '../membership/roster.ts';
 import type { HookName } from '../membership/table.ts';
 import type { Policy } from '../replication/charter.ts';
-import type { ReplicaState } from '../replication/replicator.ts';
+import type { ReplicaState } from '../replication/state.ts';
 
 export interface ProcessState {
   /** Null while it waits to be started again. */

@@ -4,7 +4,7 @@ import { MusterError } from '../base/errors.ts';
 import type { Entry } from '../store/interface.ts';
 import type { Replica } from './primitives.ts';
 
-export const SET_FORMAT = 1;
+const SET_FORMAT = 1;
 
 /** The keys below a set's prefix. Members watch `set/`, which does not grow with time. */
 export const setKeys = {

@@ -11,6 +11,7 @@ import { Link } from './link.ts';
 import { isWhole, type Memory, type Mind, type Move, nextMove, type Posture, restoration, troubleOf } from './moves.ts';
 import type { Primitives, Replica, Sight } from './primitives.ts';
 import { Pulser } from './pulser.ts';
+import type { ReplicaState } from './state.ts';
 
 const RETRY_MS = { first: 25, longest: 2000 };
 /** How often a server is asked while something waits for it to come up, or to catch up. */
@@ -34,22 +35,6 @@ export interface ReplicatorOptions {
   kill(): Promise<void>;
   send(to: Replica, pulse: Pulse, signal: AbortSignal): Promise<Pulse>;
   log(message: string): void;
-}
-
-/** A member, as its agent reports it. */
-export interface ReplicaState extends Pick<Sight, 'isPreparing' | 'alarm'> {
-  charter?: Charter;
-  /** `leader` and `follower` are in service. */
-  role: 'leader' | 'follower' | 'closed';
-  hasData: boolean;
-  isWhole: boolean;
-  hearsLeader: boolean;
-  position?: number;
-  followers: Record<string, number>;
-  /** What it is doing, or what keeps it from that. */
-  detail?: string;
-  /** Why it cannot read the cluster store. */
-  storeFault?: string;
 }
 
 /** The loop of one member of a replica set: look, make the move that the rule gives, and wait for news. */

@@ -4,7 +4,7 @@ import { formatDuration } from '../base/clock.ts';
 import type { Seat, SetView } from '../planner/observed.ts';
 import { type Charter, memberIn, targetOf } from './charter.ts';
 import { failsOver, isTrusted, overlaps } from './election.ts';
-import type { ReplicaState } from './replicator.ts';
+import type { ReplicaState } from './state.ts';
 
 type States = ReadonlyMap<string, ReplicaState>;
 

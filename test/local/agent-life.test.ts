@@ -70,7 +70,7 @@ test('agents under PostgreSQL are upgraded with no write failed, and a broken bu
   ]);
 
   const events = jsonLines(
-    await set.ok('agent', 'upgrade', '--bundle', 'newer.cjs', '--keep-old', '--batch', '2', '--json'),
+    await set.ok('agent', 'upgrade', '--bundle', 'newer.cjs', '--keep-old', '--batch-size', '2', '--json'),
   );
   const order = events.flatMap(({ type }) => ({ step_started: '(', step_done: ')' })[type] ?? []);
   expect(order.join('')).toBe('()(())');

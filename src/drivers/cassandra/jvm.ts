@@ -53,7 +53,7 @@ export function serverArgv(member: Member, installation: Installation, memory: M
     installation.java,
     ...OPENS,
     `-javaagent:${installation.jamm}`,
-    ...(heap ? [`-Xms${heap}`, `-Xmx${heap}`] : []),
+    ...(heap ? ['-Xms', '-Xmx'].map((flag) => flag + heap.replace(/B$/i, '')) : []),
     '-XX:+ExitOnOutOfMemoryError',
     '-XX:+PerfDisableSharedMem',
     ...(isIPv4(member.self.address) ? ['-Djava.net.preferIPv4Stack=true'] : []),

@@ -16,7 +16,7 @@ export const serviceKeys = {
   num_tokens: optional(count, 'Tokens for each node. Default 16.'),
   home: optional(filled, "A folder of jars, or an unpacked distribution. Default: cassandra, in the member's folder."),
   java: optional(filled, 'The java program. Default: that of JAVA_HOME, or else of PATH.'),
-  heap: optional(matching(/^[1-9]\d*[MG]$/i, 'a size such as 512M or 8G'), 'Default: a quarter of the memory.'),
+  heap: optional(matching(/^[1-9]\d*[MG]B?$/i, 'a size such as 512MB or 8GB'), 'Default: a quarter of the memory.'),
   jvm_options: optional(listOf(matching(/^-[^\0]+$/, 'an option that starts with "-"')), 'One argument each.'),
   data_dir: optional(filled, 'Holds data, commitlog, hints and saved_caches. Default: MUSTER_DATA.'),
   storage_port: optional(port, 'For traffic between nodes. Default 7000.'),

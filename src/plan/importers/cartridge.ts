@@ -1,7 +1,7 @@
 // An inventory of the role ansible-cartridge, as a plan for instances that are running already.
 
 import * as z from 'zod/mini';
-import type { Imported } from '../../../lib/index.js';
+import type { ImportedPlan } from '../../../lib/index.js';
 import { splitEndpoint } from '../../base/endpoint.ts';
 import { groupBy } from '../../base/group.ts';
 import { suggest } from '../../base/suggest.ts';
@@ -15,7 +15,7 @@ import { Spelt } from './write.ts';
 
 export interface Conversion {
   plan: { name: string };
-  omitted: Imported['omitted'];
+  omitted: ImportedPlan['omitted'];
 }
 
 const FAILOVER = 'cartridge_failover_params';
@@ -40,7 +40,7 @@ const roles = z.pipe(
 
 class Converter {
   private readonly reader: VariableReader;
-  private readonly omitted: Imported['omitted'] = [];
+  private readonly omitted: ImportedPlan['omitted'] = [];
   /** The names of the nodes, by host. */
   private readonly nodes = new Map<string, string>();
   private readonly expelled: string[];

@@ -1,7 +1,7 @@
 // A cloudinit.d plan as a plan of Muster's own, which is to be saved beside its top-level file.
 
 import { dirname, relative, resolve } from 'node:path';
-import type { Imported } from '../../../lib/index.js';
+import type { ImportedPlan } from '../../../lib/index.js';
 import { groupBy } from '../../base/group.ts';
 import { quote } from '../../transports/quote.ts';
 import { Attributes, type Mark, marksIn, type Parts, textOf } from '../cloudinitd/attributes.ts';
@@ -50,7 +50,7 @@ export class ConfConverter {
     this.attributes = new Attributes({ ...this.conf.scope, variableAt });
   }
 
-  convert(): { plan: object; omitted: Imported['omitted'] } {
+  convert(): { plan: object; omitted: ImportedPlan['omitted'] } {
     const { name, vars, nodes, services } = this.plan;
     const hosted = groupBy(services, ({ nodes: [node] }) => node);
     const pools = nodes.flatMap((spec) => {

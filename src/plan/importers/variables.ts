@@ -1,7 +1,7 @@
 // Reading an inventory's variables, with a note of each that has been read. What is left was not carried over.
 
 import type * as z from 'zod/mini';
-import type { Imported, Json } from '../../../lib/index.js';
+import type { ImportedPlan, Json } from '../../../lib/index.js';
 import { digest } from '../../base/digest.ts';
 import { MusterError } from '../../base/errors.ts';
 import { groupBy } from '../../base/group.ts';
@@ -61,7 +61,7 @@ export class VariableReader {
   }
 
   /** The maps named in `opened` are listed key by key. */
-  leftOver(hosts: string[], opened: string[], reasonFor: (variable: string) => string): Imported['omitted'] {
+  leftOver(hosts: string[], opened: string[], reasonFor: (variable: string) => string): ImportedPlan['omitted'] {
     const pathsIn = (host: string, map: object, prefix: string): { host: string; variable: string }[] =>
       Object.entries(map).flatMap(([key, value]) => {
         const variable = `${prefix}${key}`;

@@ -1,0 +1,33 @@
+import type { AgentStatus, Audit, Finding } from '../../lib/index.js';
+import { counted } from '../base/counted.ts';
+import { plain, table } from './terminal.ts';
+import { stateText, titled } from './views.ts';
+
+export const findingsText = (findings: Finding[]): string =>
+  table(
+    findings.map(({ source, message, orphan, removed }) => [
+      source,
+      removed ? 'removed' : orphan ? 'orphan' : '',
+      plain(message),
+    ]),
+  );
+
+export function auditText({ deployment, findings }: Audit): string {
+  const left = findings.filter(({ removed }) => !removed);
+  const lost = left.find(({ unclaimed }) => unclaimed)?.deploymentId;
+  const lines = [
+    `${deployment}: ${left.length === 0 ? 'all records agree' : counted(left.length, 'disagreement')}.`,
+    left.some(({ orphan }) => orphan) && '"muster audit --remove-orphans" removes the orphans.',
+    lost &&
+      `If that ledger is lost for good, and all of its machines are to go: muster audit --remove-orphans --deployment-id ${lost}`,
+  ];
+  return [findingsText(findings), lines.filter(Boolean).join('\n')].filter(Boolean).join('\n\n');
+}
+
+export function agentsText(agents: AgentStatus[]): string {
+  const rows = agents.map(({ node, state, install, transport, pid, version, outdated, proxy, detail }) => {
+    const note = detail ?? (proxy ? `that of ${proxy}` : outdated ? 'outdated' : '');
+    return [node, stateText(state), install, transport, String(pid ?? ''), version?.slice(0, 8) ?? '', plain(note)];
+  });
+  return titled(['NODE', 'STATE', 'INSTALL', 'TRANSPORT', 'PID', 'VERSION'], rows);
+}
