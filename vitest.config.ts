@@ -13,7 +13,7 @@ const project = (name, include, testTimeout, env = OFFLINE) => ({
 export default defineConfig({
   test: {
     // Many tests spend their time waiting for a server or a timeout.
-    maxWorkers: 3,
+    maxWorkers: 4,
     projects: [
       project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 240_000),
       project('search', ['test/search/**/*.test.ts'], 3_600_000),

@@ -113,21 +113,17 @@ export class Agent {
   }
 
   private async expose(exposure: Exposure | undefined): Promise<null> {
-    const members = () =>
-      new Map(
-        [...this.members].map(
-          ([
-            service,
-            {
-              stored: { assignment },
-            },
-          ]) => [service, { id: assignment.driver?.self.id ?? '', privateFolder: dirname(assignment.log) }],
-        ),
-      );
-    this.metrics?.close();
-    this.metrics = undefined;
-    if (exposure)
-      this.metrics = await (await import('./metrics.ts')).expose(exposure, { status: () => this.status(), members });
+    const members = () => new Map([...this.members].map(([service, { stored }]) => [service, stored.assignment]));
+    const stop = () => {
+      this.metrics?.close();
+      this.metrics = undefined;
+    };
+    // The old port is kept until the new one is had.
+    if (exposure?.port === this.exposure?.port) stop();
+    const sources = { status: () => this.status(), members };
+    const metrics = exposure && (await (await import('./metrics.ts')).expose(exposure, sources));
+    stop();
+    this.metrics = metrics;
     if (exposure === this.exposure) return null;
     this.exposure = exposure;
     this.save();

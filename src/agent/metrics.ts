@@ -2,6 +2,7 @@
 
 import { X509Certificate } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import type { AlarmKind } from '../../lib/alarms.js';
 import { CREDENTIALS, type Exposure } from '../host/interface.ts';
 import { JOINERS, WJ } from '../membership/table.ts';
@@ -11,12 +12,12 @@ import type { PeerState } from '../planner/observed.ts';
 import { isVoter } from '../replication/charter.ts';
 import type { ReplicaState } from '../replication/state.ts';
 import { seeSet } from '../replication/view.ts';
-import type { Results } from './protocol.ts';
+import type { Assignment, Results } from './protocol.ts';
 
 export interface Sources {
   status(): Promise<Results['status']>;
   /** By service. */
-  members(): Map<string, { id: string; privateFolder: string }>;
+  members(): Map<string, Assignment>;
 }
 
 export function expose(exposure: Exposure, sources: Sources) {
@@ -30,14 +31,16 @@ function familiesOf(status: Results['status'], members: ReturnType<Sources['memb
   const { version, processes, peers, replicas } = status;
   const each = <T>(all: [string, T][], value: (state: T) => Sample[1]) =>
     all.map(([service, state]): Sample => [{ service }, value(state)]);
-  const expiries = [...members].flatMap(([service, { privateFolder }]): [string, number][] => {
-    const file = `${privateFolder}/${CREDENTIALS.identity}`;
+  const expiries = [...members].flatMap(([service, { log }]): [string, number][] => {
+    const file = `${dirname(log)}/${CREDENTIALS.identity}`;
     return existsSync(file) ? [[service, Date.parse(new X509Certificate(readFileSync(file)).validTo)]] : [];
   });
   const raised = (service: string, kinds: Partial<Record<AlarmKind, unknown>>) =>
     (Object.keys(kinds) as AlarmKind[]).flatMap((kind) => (kinds[kind] ? { kind, service } : []));
   const alarms = [
-    ...replicas.flatMap(([service, state]) => raised(service, ofReplica(members.get(service)?.id ?? '', state))),
+    ...replicas.flatMap(([service, state]) =>
+      raised(service, ofReplica(members.get(service)?.driver?.self.id ?? '', state)),
+    ),
     ...peers.flatMap(([service, state]) => raised(service, ofPeer(state, exposure.slowChangeMs))),
     ...expiries.flatMap(([service, expiresMs]) =>
       raised(service, { certificate_expiring: expiresMs - Date.now() < exposure.renewalMs }),

@@ -29,7 +29,12 @@ export async function tendAgent(context: StepContext, { node, verb }: AgentWork)
 
 export async function expose(context: StepContext, node: string): Promise<void> {
   const host = await hostOf(context, node);
-  await host.expose(exposureOf(context.plan, nodeOf(context, node)), context.signal);
+  await host.expose(exposureOf(context.plan, nodeOf(context, node)), context.signal).catch((error) => {
+    // A port that is taken must not put off the next repair.
+    if (!context.goal.isUnattended || context.signal.aborted) throw error;
+    context.observer.observed.unexposed.add(node);
+    context.emit({ type: 'warning', message: `${node} serves no metrics: ${messageOf(error)}` });
+  });
   context.observer.sawAgent(node, await host.agent(context.signal));
 }
 

@@ -20,16 +20,30 @@ const alarm = (kind: AlarmKind, place: Pick<Alarm, 'service' | 'node' | 'set'>, 
   message,
 });
 
-/** The gravest come first. */
+/** The gravest come first. What a run is removing raises none. */
 export function alarmsOf(situation: Situation, status: Known): Alarm[] {
   const kinds = Object.keys(SEVERITIES);
+  if (status.change?.verb === 'destroy') return [];
+  const { nodes, services } = situation.plan;
+  const planned = new Set([
+    ...nodes.map(({ name }) => memberKey('', name)),
+    ...services.flatMap(({ name, nodes }) => ['', ...nodes].map((node) => memberKey(name, node))),
+  ]);
+  const counts = ({ service = '', node = '', kind }: Alarm) =>
+    !status.change ||
+    !(service || node) ||
+    kind === 'slow_change' ||
+    kind === 'certificate_expiring' ||
+    planned.has(memberKey(service, node));
   return [
     ...ofStore(situation),
     ...ofAgents(situation, status),
     ...status.services.flatMap((service) => [...ofSets(situation, service), ...ofMembers(situation, service)]),
     ...ofChanges(situation, status),
     ...dueCertificates(situation).map(({ message, ...place }) => alarm('certificate_expiring', place, message)),
-  ].sort((a, b) => kinds.indexOf(a.kind) - kinds.indexOf(b.kind));
+  ]
+    .filter(counts)
+    .sort((a, b) => kinds.indexOf(a.kind) - kinds.indexOf(b.kind));
 }
 
 function ofStore({ observed }: Situation): Alarm[] {

@@ -91,7 +91,8 @@ class Lookout {
     ledger.redactor.add(plan.secrets);
     const { ailments } = await observer.observeAll(
       plan,
-      ({ service, node, phase }) => isDue || (phase === 'serving' && this.ailing.has(memberKey(service, node))),
+      ({ service, node, phase }) =>
+        isDue || this.ailing.has(memberKey(service, node)) || (phase === 'joining' && !change),
     );
     if (isDue) this.probeAtMs = startedMs + Math.max(PROBE.everyMs, (world.clock.now() - startedMs) / PROBE.share);
     this.ailing = new Set(ailments.keys());

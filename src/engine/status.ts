@@ -52,7 +52,9 @@ export function statusOf(
       name,
       driver: driver?.name ?? null,
       needs,
-      members: [...nodes].map((node) => memberStatus(situation, name, node, pending, leaders)),
+      members: [...nodes].map((node) =>
+        memberStatus(situation, name, node, { pending, isChanging: change !== undefined }, leaders),
+      ),
       ...clustering,
     };
   });
@@ -90,17 +92,23 @@ function nodeStatus(
   };
 }
 
+/** The steps that are left, and whether a run is at them. */
+interface Outlook {
+  pending: Map<string, Step>;
+  isChanging: boolean;
+}
+
 function memberStatus(
   situation: Situation,
   service: string,
   node: string,
-  pending: Map<string, Step>,
+  outlook: Outlook,
   leaders: unknown[],
 ): MemberStatus {
   const { address, root } = situation.records.nodes.get(node) ?? {};
   const process = agentOf(situation.observed.nodes.get(node))?.processes.get(service);
   const record = situation.records.members.get(memberKey(service, node));
-  const { membership, condition } = peerCondition(situation, record, conditionOf(situation, service, node, pending));
+  const { membership, condition } = peerCondition(situation, record, conditionOf(situation, service, node, outlook));
   const [state, detail] = replicaCondition(situation, record, condition);
   return {
     node,
@@ -123,7 +131,7 @@ function conditionOf(
   { records, observed }: Situation,
   service: string,
   node: string,
-  pending: Map<string, Step>,
+  { pending, isChanging }: Outlook,
 ): Condition {
   const record = records.members.get(memberKey(service, node));
   const ailment = observed.ailments.get(memberKey(service, node));
@@ -141,7 +149,7 @@ function conditionOf(
   if (ailment && (!record.setup.commands.ready || record.setup.driver)) return ['unreachable', ailment.detail];
   const work =
     step?.work.kind === 'member' ? step.work.actions.filter((action) => action !== 'ready' && action !== 'follow') : [];
-  if (record.done.ready === undefined && work.length > 0) return ['pending', step?.detail];
+  if (record.done.ready === undefined && (work.length > 0 || isChanging)) return ['pending', step?.detail];
   if (ailment) return ['ready', `${ailment.detail}, so its process was not checked`];
   return ['ready', work.length > 0 && !step?.tentative ? `a change is pending: ${step?.detail}` : undefined];
 }

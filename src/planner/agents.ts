@@ -49,31 +49,23 @@ export function agentSteps(situation: Situation, fates: Map<string, Fate>): Step
       const id = `un${stepId.agent(node)}`;
       steps.push(step(node, 'remove', 'remove agent', 'nothing on it needs one', { id, after }));
     }
-    const exposure = exposureOf(plan, record);
-    if (
-      isNeeded &&
-      agent &&
-      !ending &&
-      !proxyFor(fate) &&
-      JSON.stringify(agent.exposure) !== JSON.stringify(exposure)
-    ) {
-      const [detail, after] = [
-        exposure ? `its metrics, on port ${exposure.port}` : 'no metrics',
-        [gate.machine(node), gate.agent(node)],
-      ];
-      steps.push(
-        makeStep({
-          id: `expose ${node}`,
-          action: 'configure agent',
-          node,
-          detail,
-          work: { kind: 'expose', node },
-          after,
-        }),
-      );
-    }
+    const isComing = steps.at(-1)?.id === stepId.agent(node);
+    if (isNeeded && !ending && !proxyFor(fate) && (agent || isComing)) steps.push(...exposeSteps(situation, fate));
   }
   return [...steps, ...inBatches(situation, upgrades)];
+}
+
+function exposeSteps({ plan, observed }: Situation, { name: node, record, seen }: Fate): Step[] {
+  const [agent, port] = [agentOf(seen), plan.metricsPort];
+  const isDue = agent
+    ? JSON.stringify(agent.exposure) !== JSON.stringify(exposureOf(plan, record))
+    : port !== undefined;
+  if (!isDue || observed.unexposed.has(node)) return [];
+  const fields = { id: `expose ${node}`, action: 'configure agent', node, tentative: !agent };
+  const detail = port === undefined ? 'no metrics' : `its metrics, on port ${port}`;
+  return [
+    makeStep({ ...fields, detail, work: { kind: 'expose', node }, after: [gate.machine(node), gate.agent(node)] }),
+  ];
 }
 
 export function exposureOf(plan: Plan, record: NodeRecord | undefined) {

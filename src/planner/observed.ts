@@ -158,6 +158,8 @@ export interface Observed {
   failed: Set<string>;
   /** The nodes whose agents this run has upgraded, or done its order to. */
   tended: Set<string>;
+  /** Nodes whose agents could not serve their metrics, in a run that goes on without. */
+  unexposed: Set<string>;
 }
 
 export interface Recovery {
@@ -218,6 +220,7 @@ export const nothingObserved = (nowMs: number): Observed => ({
   nowMs,
   failed: new Set(),
   tended: new Set(),
+  unexposed: new Set(),
 });
 
 export const PLAIN_GOAL: Goal = {

@@ -39,7 +39,7 @@ export function troublesIn(situation: Situation, steps: Step[]): Trouble[] {
     return seen.state === 'up' ? [] : { key: `machine ${node}`, node, detail: `${node} ${why}` };
   });
   const isFault = ({ node = '', work }: Step) =>
-    !isAtRest(situation.records, node) && !(work.kind === 'agent' && work.verb === 'upgrade');
+    !isAtRest(situation.records, node) && work.kind !== 'expose' && !(work.kind === 'agent' && work.verb === 'upgrade');
   const others = steps.filter(isFault).map((step) => ({ key: step.id, detail: `${nameStep(step)}: ${step.detail}` }));
   // The steps that follow from a dead machine say nothing new.
   return machines.length > 0 ? machines : others;

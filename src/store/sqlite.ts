@@ -81,6 +81,7 @@ export class SqliteStore implements Store {
   }
 
   async list(prefix: string): Promise<Entry[]> {
+    this.checkInPlace();
     const sql = `SELECT key, value, revision FROM entries WHERE ${UNDER_PREFIX} AND ${LIVE} ORDER BY key`;
     return this.statement(sql).all({ prefix, now: this.clock.now() }) as Entry[];
   }
@@ -109,8 +110,7 @@ export class SqliteStore implements Store {
     const read = this.database.transaction((since: number) => this.changesSince(prefix, since, known));
     let since = -1;
     for await (const _ of this.bell.listen(signal)) {
-      // An open file outlives its name, and would go on answering with nobody else to write to it.
-      if (this.inodeOnDisk() !== this.inode) throw new MusterError('failed', `${this.database.name} has been removed`);
+      this.checkInPlace();
       const changes = read(since);
       if (changes.revision < since)
         throw new MusterError('failed', `${this.database.name} has been restored from a copy`);
@@ -133,6 +133,11 @@ export class SqliteStore implements Store {
     const deletes = [...known].filter((key) => !present.has(key));
     for (const key of deletes) known.delete(key);
     return { revision, puts, deletes };
+  }
+
+  /** An open file outlives its name, and would go on answering with nobody else to write to it. */
+  private checkInPlace(): void {
+    if (this.inodeOnDisk() !== this.inode) throw new MusterError('failed', `${this.database.name} has been removed`);
   }
 
   private inodeOnDisk(): number | undefined {

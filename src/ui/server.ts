@@ -103,7 +103,7 @@ class Site {
         if (!response.write(eventOf(line))) await once(response, 'drain', { signal });
     } catch (error) {
       if (!signal.aborted)
-        response.write(eventOf({ service, node, program: 'muster', line: explain(error) } satisfies LogLine));
+        response.end(eventOf({ service, node, program: 'muster', line: explain(error) } satisfies LogLine));
     }
   }
 }

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { inCloud, refusal } from '../support/cloud.ts';
 import { liveThrough, withCloudinitd, writeLaunchPlan } from '../support/launch-plans.ts';
+import { longTest } from '../support/long.ts';
 import { REGION, useMoto } from '../support/moto.ts';
 import { expectIdle, useLab } from '../support/on-hosts.ts';
 import { project } from '../support/project.ts';
@@ -117,7 +118,7 @@ test('nothing is launched for a faulty plan, and a run is kept until its last in
   await shop.cloudinitd(0, 'terminate', 'run');
 });
 
-test("a reboot takes today's globals, and a second login on an instance ends with that", async () => {
+longTest("a reboot takes today's globals, and a second login on an instance ends with that", async () => {
   const { shop, cloud } = await onEc2();
   shop.write({
     'top.conf': `[defaults]\n${cloud}\n[runlevels]\nlevel1: one.conf\nlevel2: two.conf`,

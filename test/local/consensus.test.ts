@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { localConsensus } from '../support/consensus.ts';
 import { startEtcd } from '../support/etcd.ts';
+import { longTest } from '../support/long.ts';
 import { awaiting, jsonLines, localPlan, project } from '../support/project.ts';
 
 const namesIn = async (admin) => (await admin.members()).map(({ name }) => name);
@@ -57,7 +58,7 @@ test('a scale-up during a scale-down finishes the removal, and then adds a new m
   expect(after[2].id).not.toBe(before[2].id);
 });
 
-test('a node is deleted only on proof that its member has departed, which silence is not', async () => {
+longTest('a node is deleted only on proof that its member has departed, which silence is not', async () => {
   const shop = await voters('abc');
   const { data } = await shop.memberOn('c');
   await shop.takeDown('b', 'c');
@@ -198,7 +199,7 @@ test('a store that is dead is said to be unreachable, is not swapped for another
   await expect.poll(shop.processes).toEqual([]);
 });
 
-test('an existing etcd that is dead stops a change, and not a destroy', async () => {
+longTest('an existing etcd that is dead stops a change, and not a destroy', async () => {
   const etcd = await startEtcd();
   const ring = { role: 'app', hooks: {}, run: 'sleep 1000' };
   const shop = project(localPlan({ app: '${vars.size}' }, { ring }, { cluster_store: etcd.url }));

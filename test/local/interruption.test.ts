@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { awaiting, localPlan, noting, project } from '../support/project.ts';
 
 const waitingIn = (program) =>
@@ -65,10 +66,10 @@ test('after kill -9 at any event of apply, repair or destroy, a second run leaks
     await expect.poll(() => kinds().sort()).toEqual(['1000', '1000', 'serve']);
     expect(shop.takeLog().sort()).toEqual(['run db app-1', 'run web app-1']);
   };
-  let count = 0;
+  let [count, rounds] = [0, 0];
   const isNth = (_, index) => index + 1 === count;
   for (let wasKilled = true; wasKilled; ) {
-    count++;
+    [count, rounds] = [count + scaled(5, 1), rounds + 1];
     wasKilled = await shop.killAt(isNth, 'apply');
     await shop.apply();
     await expectOneOfEach();
@@ -82,7 +83,7 @@ test('after kill -9 at any event of apply, repair or destroy, a second run leaks
     await shop.ok('destroy', '--yes');
     await expect.poll(shop.processes).toEqual([]);
     const { machines } = await shop.json('history');
-    expect(machines.map(({ ended }) => ended !== null)).toEqual(Array(2 * count).fill(true));
+    expect(machines.map(({ ended }) => ended !== null)).toEqual(Array(2 * rounds).fill(true));
   }
   expect(count).toBeGreaterThan(15);
 }, 400_000);

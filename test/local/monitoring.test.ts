@@ -1,11 +1,13 @@
 import { execFileSync } from 'node:child_process';
+import { rmSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { freeAddress, startEtcd } from '../support/etcd.ts';
 import { ROOT } from '../support/folders.ts';
 import { onLocalNodes, ringProject } from '../support/groups.ts';
 import { startOperate } from '../support/operate.ts';
-import { awaiting, jsonLines, localPlan, project } from '../support/project.ts';
+import { awaiting, jsonLines, localPlan, noting, project } from '../support/project.ts';
 import { localSet } from '../support/sets.ts';
 import { terminal } from '../support/terminal.ts';
 
@@ -96,6 +98,36 @@ test('status --watch redraws a terminal, and gives anything else each status tha
   watching.signal('SIGINT');
   const { code, stdout } = await watching.ended;
   expect([code, new Set(stdout.split('\n')).size]).toEqual([0, stdout.split('\n').length]);
+});
+
+test('a watch never takes a member that failed to start for ready, and notices that its ledger has gone', async () => {
+  const shop = project(
+    localPlan({ app: 1 }, { web: { role: 'app', ready: `${noting('ready')}; false`, timeout: '200ms' } }),
+  );
+  await shop.exits(1, 'apply', '--yes');
+  shop.takeLog();
+  const watching = shop.start('status', '--watch', '--json', '--interval', '100ms');
+  await expect.poll(() => shop.note().length).toBeGreaterThan(2);
+  expect(jsonLines(watching.stdout).map(({ healthy }) => healthy)).toEqual([false]);
+  rmSync(join(shop.state, 'shop/ledger.db'));
+  await expect.poll(() => watching.stdout).toContain('ledger.db has been removed');
+});
+
+test('a metrics port that is taken fails its step alone, and the old one still serves', async () => {
+  const planOf = (port) => localPlan({ app: 1 }, { web: { role: 'app', run: 'sleep 1000' } }, { metrics_port: port });
+  const shop = project(planOf(9469));
+  expect(await shop.ok('plan')).toContain('its metrics, on port 9469');
+  await shop.apply();
+  const [{ address }] = (await shop.status()).nodes;
+  const taken = createServer().listen(9468, address);
+  onTestFinished(() => taken.close());
+  shop.write(planOf(9468));
+  expect(await shop.exits(1, 'apply', '--yes')).toContain('in use');
+  expect(await scrape(`${address}:9469`)).toContain('muster_agent_process_up');
+  const operate = await startOperate(shop, '--grace', '200ms');
+  process.kill((await shop.status()).nodes[0].agent.pid, 'SIGKILL');
+  await operate.awaited('repaired');
+  expect(operate.told('failed')).toEqual([]);
 });
 
 test('plan --graph prints the services, their needs and what would change as Mermaid', async () => {

@@ -1,6 +1,7 @@
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { longTest } from '../support/long.ts';
 import { noting } from '../support/project.ts';
 import { driversOr, localSet, PATIENTLY } from '../support/sets.ts';
 import { openSession } from '../support/stores/postgres.ts';
@@ -84,7 +85,7 @@ test('history and a watcher tell of a failover that no command saw', async () =>
   expect(await failovers()).toMatchObject(told);
 });
 
-test('while failover is paused, a leader that dies is waited for', async () => {
+longTest('while failover is paused, a leader that dies is waited for', async () => {
   const set = localSet('postgres');
   await set.move('abc', { failover_timeout: '1s' });
   const writer = await set.startWriter();
@@ -150,7 +151,7 @@ test('after the cluster store goes back to a snapshot, the members put the lates
   expect(await set.quorum()).toMatchObject({ epoch: 3 });
 });
 
-test('a set whose machines are all lost is begun anew only with consent', async () => {
+longTest('a set whose machines are all lost is begun anew only with consent', async () => {
   const set = localSet('valkey');
   await set.move('ab');
   await set.takeDown('a', 'b');

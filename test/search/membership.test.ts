@@ -1,17 +1,19 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { nextMove, WAIT } from '../../src/membership/moves.ts';
 import { MEMBER_STATES, NA, NC, PHASES } from '../../src/membership/table.ts';
+import { longTest } from '../support/long.ts';
 import { explore } from './explore.ts';
 import { Model } from './model.ts';
 
 const QUICK = [
   { size: 2, failures: 2 },
-  { size: 3, failures: 1, isOneAtATime: true },
-  { size: 3, failures: 0, edits: 3, isGentle: true },
-  { size: 4, failures: 0, edits: 2 },
+  { size: 3, failures: 0, edits: 2 },
 ];
 
 const DEEP = [
+  { size: 3, failures: 1, isOneAtATime: true },
+  { size: 3, failures: 0, edits: 3, isGentle: true },
+  { size: 4, failures: 0, edits: 2 },
   { size: 3, failures: 3 },
   { size: 3, failures: 1, edits: 3 },
   { size: 4, failures: 0 },
@@ -44,13 +46,13 @@ describe('the search catches', () => {
     onTestFinished(() => void Object.assign(phase, before));
   };
 
-  test('a barrier that lets data move early', () => {
+  longTest('a barrier that lets data move early', () => {
     const changing = PHASES.join[1];
     inTable(changing, { transitions: { ...changing.transitions, [NC]: { hook: 'config_ready', next: NC } } });
     expect(search()).toThrow('data moves before all have the new layout');
   });
 
-  test('a state that the table does not allow for', () => {
+  longTest('a state that the table does not allow for', () => {
     inTable(PHASES.leave[0], { allowed: [NA] });
     expect(search()).toThrow('the group is in an invalid state');
   });

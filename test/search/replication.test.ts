@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { elected, opened, reportsFor } from '../../src/replication/election.ts';
 import { nextMove } from '../../src/replication/moves.ts';
 import { termOf } from '../../src/replication/quorums.ts';
+import { longTest } from '../support/long.ts';
 import { explore } from './explore.ts';
 import { leading } from './replication/servers.ts';
 import { World } from './replication/world.ts';
@@ -12,28 +13,28 @@ const LOST_JOIN = ['join', 'c: .*write 2', 'c: learns 2', 'loss'];
 
 /** Each is a policy, a size, the other bounds of a World, and what has to be reached within them. */
 const QUICK = [
-  ['enforced', 3, { writes: 2, faults: 2, kinds: 'lie' }, ['epoch 3', 'rewind']],
-  ['enforced', 3, { faults: 2, kinds: ANY }, ['epoch 3', 'rewind', 'reseed']],
   ['enforced', 2, { faults: 2, kinds: ANY }, ['epoch 3', 'voters 1', 'joint election']],
   ['enforced', 4, { writes: 2, faults: 1, kinds: ANY }, ['epoch 2', 'rewind']],
-  ['enforced', 3, { faults: 1, kinds: 'lie', asks: 'join' }, ['voters 4', 'joint election']],
-  ['enforced', 3, { faults: 1, kinds: ANY, asks: 'leave' }, ['voters 2', 'joint election']],
   ['enforced', 4, { faults: 1, kinds: 'death', asks: 'expel' }, ['voters 3', 'joint election']],
   ['enforced', 3, { faults: 1, kinds: ANY, asks: 'pause' }, ['epoch 2']],
   ['enforced', 3, { asks: 'force' }, ['forced', 'voters 1', 'rewind']],
   ['enforced', 2, { faults: 2, kinds: 'loss lie' }, ['put back', 'voters 1', 'rewind']],
-  ['enforced', 3, { faults: 2, kinds: 'loss lie death' }, ['put back', 'epoch 101']],
-  ['enforced', 3, { faults: 1, kinds: 'loss rollback', asks: 'expel' }, ['put back', 'voters 2']],
-  ['enforced', 2, { faults: 3, kinds: 'loss lie', asks: 'join', opening: LOST_JOIN }, ['put back', 'voters 1']],
-  ['observed', 3, { faults: 2, kinds: ANY }, ['epoch 3', 'refill', 'rewind']],
   ['observed', 2, { faults: 3, kinds: 'crash wipe agent' }, ['epoch 4', 'refill', 'reseed']],
-  ['observed', 2, { faults: 1, kinds: ANY, asks: 'join' }, ['voters 3', 'joint election']],
   ['observed', 3, { faults: 1, kinds: ANY, asks: 'expel' }, ['voters 2', 'joint election']],
-  ['none', 3, { faults: 1, kinds: ANY, asks: 'switchover' }, ['switchover', 'epoch 3', 'rewind']],
   ['none', 4, { writes: 2, asks: 'switchover' }, ['switchover', 'epoch 2']],
 ];
 
 const DEEP = [
+  ['enforced', 3, { writes: 2, faults: 2, kinds: 'lie' }, ['epoch 3', 'rewind']],
+  ['enforced', 3, { faults: 2, kinds: ANY }, ['epoch 3', 'rewind', 'reseed']],
+  ['enforced', 3, { faults: 1, kinds: 'lie', asks: 'join' }, ['voters 4', 'joint election']],
+  ['enforced', 3, { faults: 1, kinds: ANY, asks: 'leave' }, ['voters 2', 'joint election']],
+  ['enforced', 3, { faults: 2, kinds: 'loss lie death' }, ['put back', 'epoch 101']],
+  ['enforced', 3, { faults: 1, kinds: 'loss rollback', asks: 'expel' }, ['put back', 'voters 2']],
+  ['enforced', 2, { faults: 3, kinds: 'loss lie', asks: 'join', opening: LOST_JOIN }, ['put back', 'voters 1']],
+  ['observed', 3, { faults: 2, kinds: ANY }, ['epoch 3', 'refill', 'rewind']],
+  ['observed', 2, { faults: 1, kinds: ANY, asks: 'join' }, ['voters 3', 'joint election']],
+  ['none', 3, { faults: 1, kinds: ANY, asks: 'switchover' }, ['switchover', 'epoch 3', 'rewind']],
   ['enforced', 3, { writes: 3, faults: 2, kinds: 'lie' }, ['epoch 3', 'rewind']],
   ['enforced', 3, { faults: 3, kinds: 'lie' }, ['epoch 4', 'rewind']],
   ['enforced', 4, { faults: 2, kinds: 'lie crash wipe' }, ['epoch 3', 'rewind', 'reseed']],
@@ -89,7 +90,7 @@ describe('the search catches', () => {
     expect(search(plant)).toThrow(/two leaders|is lost/);
   });
 
-  test('a ranking by position alone', () => {
+  longTest('a ranking by position alone', () => {
     const plant = amending(({ charter }, { stored, reports }) => {
       if (!charter || charter.election || !stored?.election) return undefined;
       const [longest] = [...reportsFor(stored, reports)].sort(([, x], [, y]) => y.position - x.position);
@@ -98,7 +99,7 @@ describe('the search catches', () => {
     expect(search(plant, { writes: 3, faults: 2, opening: ['a takes w', 'a takes x'] })).toThrow(LOST);
   });
 
-  test('a write of the record without a condition', () => {
+  longTest('a write of the record without a condition', () => {
     expect(search({ isUnconditional: true }, { faults: 2 })).toThrow(/two leaders|is lost|dead end/);
   });
 
@@ -131,7 +132,7 @@ describe('the search catches', () => {
     expect(search(plant, { kinds: 'wipe' })).toThrow(LOST);
   });
 
-  test('a server that starts open', () => {
+  longTest('a server that starts open', () => {
     const start = (member) => {
       const { charter, led } = member.memory;
       return led ? leading(member, { ...termOf(charter), epoch: led.epoch }, charter.policy) : member;
@@ -171,7 +172,7 @@ describe('the search catches', () => {
     expect(search(plant, { kinds: 'loss' })).toThrow('a dead end');
   });
 
-  test('a recovery that leaves an older record with nothing to show for it', () => {
+  longTest('a recovery that leaves an older record with nothing to show for it', () => {
     expect(search({}, { faults: 2, kinds: 'lie unnoticed' })).toThrow(/two leaders|is lost/);
   });
 });

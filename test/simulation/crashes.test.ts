@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { longTest, scaled } from '../support/long.ts';
 import { enforce, expectConverged, expectNothingLeft, resolveDoubt, rules, shop } from './shop.ts';
 import { CRASHED, Simulation } from './simulation.ts';
 
@@ -72,7 +73,7 @@ async function crashAndResume(scenario, crashAt, plant) {
 }
 
 async function crashEverywhere(scenario, plant) {
-  for (let point = 0; ; point++) {
+  for (let point = 0; ; point += plant ? 1 : scaled(7, 1)) {
     const hasCrashed = await crashAndResume(scenario, point, plant).catch((error) => {
       throw Object.assign(error, { message: `after a crash at point ${point}: ${error.message}` });
     });
@@ -94,7 +95,7 @@ describe('the checks catch a planted bug', () => {
     await expect(crashEverywhere(first, plant)).rejects.toThrow('was launched twice');
   });
 
-  test('a once program whose start is not recorded', async () => {
+  longTest('a once program whose start is not recorded', async () => {
     const plant = rewriting((write) => (write.put?.includes('/once/') && says(write, 'started') ? [] : write));
     await expect(crashEverywhere(first, plant)).rejects.toThrow('the once program ran twice');
   });

@@ -1,9 +1,10 @@
 import { describe, expect, test } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { charterOf, DRIVERS, db, expectWhole, leadersIn, nextWrite, simulate, TIMEOUT_MS } from './db.ts';
 import { STORE } from './network.ts';
 
 // FAULTS=300 runs each fault with more seeds, and SEED=17 replays one.
-const { SEED, FAULTS = 3 } = process.env;
+const { SEED, FAULTS = scaled(1, 3) } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(FAULTS) }, (_, seed) => seed);
 
 /** Long enough for every timeout to run out, twice. */

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { expectDestroyed, expectWhole, founded, HOOKS, KEYS, ring, seeds, watchersLetGoFirst } from './ring.ts';
 import { enforce } from './shop.ts';
 import { CRASHED } from './simulation.ts';
@@ -14,7 +15,7 @@ const SCENARIOS = {
 };
 
 async function crashEverywhere({ from, verb, node, to, later = to }, plant) {
-  for (let crashAt = 0; ; crashAt += process.env.CRASHES === 'all' || plant ? 1 : 3) {
+  for (let crashAt = 0; ; crashAt += process.env.CRASHES === 'all' || plant ? 1 : scaled(19, 3)) {
     const simulation = await founded(crashAt, from, plant);
     const breaches = enforce(simulation.cloud, [watchersLetGoFirst]);
     const hasCrashed = (await simulation.run(verb, node ?? ring(to), { crashAt })) === CRASHED;

@@ -1,13 +1,14 @@
 import { describe, expect, test } from 'vitest';
 import { encodeRecord, setKeys } from '../../src/replication/charter.ts';
 import { withoutMember } from '../../src/replication/edits.ts';
+import { scaled } from '../support/long.ts';
 import { seededRandom } from './clock.ts';
 import { charterOf, DRIVERS, db, expectGone, expectWhole, nextWrite, simulate, TIMEOUT_MS } from './db.ts';
 import { STORE } from './network.ts';
 import { CRASHED } from './simulation.ts';
 
 /** How many crashes each scenario is tried with. `CRASHES=all` tries every point with every driver. */
-const { CRASHES = 4 } = process.env;
+const { CRASHES = scaled(1, 4) } = process.env;
 
 const RELOADED = { postgres: { work_mem: '8MB' }, valkey: { maxmemory: '200mb' }, tarantool: { readahead: 32768 } };
 const RESTARTED = { postgres: { shared_buffers: '32MB' }, valkey: { databases: 4 }, tarantool: { memtx_memory: 1e8 } };

@@ -1,11 +1,12 @@
 import { expect } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { load } from '../support/plans.ts';
 import { ownerOf } from './peers.ts';
 import { expectNothingLeft } from './shop.ts';
 import { intents, Simulation } from './simulation.ts';
 
 // SEEDS=5000 runs more of them, and SEED=17 replays one.
-const { SEED, SEEDS = 60 } = process.env;
+const { SEED, SEEDS = scaled(8, 60) } = process.env;
 export const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, seed) => seed);
 
 export const KEYS = Array.from({ length: 24 }, (_, index) => `key-${index}`);

@@ -1,9 +1,10 @@
 import { test } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { DRIVERS, db, expectGone, expectWhole, simulate, TIMEOUT_MS } from './db.ts';
 import { STORE } from './network.ts';
 
 // FAULTS=300 runs more seeds, and SEED=17 replays one.
-const { SEED, FAULTS = 6 } = process.env;
+const { SEED, FAULTS = scaled(2, 6) } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(FAULTS) }, (_, seed) => seed);
 
 const SETTINGS = { postgres: { shared_buffers: '32MB' }, valkey: { databases: 4 }, tarantool: { memtx_memory: 1e8 } };

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { load } from '../support/plans.ts';
 import { seeds } from './ring.ts';
 import { expectNothingLeft } from './shop.ts';
@@ -77,7 +78,7 @@ async function expectAsPlanned(simulation, loaded) {
 async function crashEverywhere(scenario, plant) {
   const { from, to, later = to, verb = 'apply', argument = voters(to, scenario), damage, rest } = scenario;
   // Most points are alike, as they lie between two writes to the ledger. `CRASHES=all` tries each.
-  const stride = process.env.CRASHES === 'all' ? 1 : plant ? 5 : 11;
+  const stride = process.env.CRASHES === 'all' ? 1 : plant ? 5 : scaled(67, 11);
   for (let crashAt = 0; ; crashAt += stride) {
     const simulation = await Simulation.start(crashAt);
     if (from) await simulation.run('apply', voters(from));

@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest';
+import { scaled } from '../support/long.ts';
 import { enforce, expectConverged, expectNothingLeft, resolveDoubt, rules, shop } from './shop.ts';
 import { Simulation } from './simulation.ts';
 
 // SEEDS=5000 runs more of them, and SEED=17 replays one.
-const { SEED, SEEDS = 150 } = process.env;
+const { SEED, SEEDS = scaled(25, 150) } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, seed) => seed);
 
 const DAMAGE = [

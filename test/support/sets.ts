@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { identify, isAlive } from '../../src/base/processes.ts';
 import { run } from './lab/command.ts';
+import { scaled } from './long.ts';
 import { poolOf } from './on-hosts.ts';
 import { project } from './project.ts';
 import { postgres } from './stores/postgres.ts';
@@ -19,7 +20,7 @@ export const PATIENTLY = { timeout: 60_000, interval: 300 };
 export const DRIVERS = Object.keys(STORES);
 
 /** For a long test of what all drivers share. `npm run test:long` runs it on each. */
-export const driversOr = (one) => (process.env.LONG ? DRIVERS : [one]);
+export const driversOr = (one) => scaled([one], DRIVERS);
 
 /** What tests ask of the replica set `db` of a project. `poolFor` gives the pool of its nodes. */
 export function withSet(shop, driver, poolFor, enter = []) {

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Document, isScalar, visit } from 'yaml';
 import { editRoles } from '../../src/plan/edit-roles.ts';
+import { scaled } from '../support/long.ts';
 import { load } from '../support/plans.ts';
 
 const HEAD = `name: shop
@@ -150,5 +151,5 @@ test('whatever the style, only that node changes, and every comment stays', () =
       expect(edit(after, { node, add })).toBe(after);
     },
   );
-  fc.assert(property, { seed: 1, numRuns: 300 });
+  fc.assert(property, { seed: 1, numRuns: scaled(80, 300) });
 });

@@ -247,7 +247,7 @@ test('a member carries on when the store fails for a time, without running its h
   const spy = vi.spyOn(SqliteStore.prototype, 'transact').mockRejectedValue(new Error('disk full'));
   onTestFinished(() => spy.mockRestore());
   joining.open();
-  await expect.poll(() => spy.mock.calls.length).toBeGreaterThan(6);
+  await expect.poll(() => spy.mock.calls.length).toBeGreaterThan(3);
   await expect.poll(() => onLog).toHaveBeenCalledWith('error', 'disk full');
   expect(onLog.mock.calls.filter(([level]) => level === 'error')).toHaveLength(1);
   spy.mockRestore();

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
+import { scaled } from '../support/long.ts';
 import { load } from '../support/plans.ts';
 
 const CLEAN = `name: shop
@@ -132,7 +133,7 @@ test('a damaged plan is either read or refused with a place', () => {
   };
   fc.assert(fc.property(fc.array(fc.tuple(fc.nat(CLEAN.length), fc.nat(12), junk), { maxLength: 3 }), check), {
     seed: 1,
-    numRuns: 600,
+    numRuns: scaled(200, 600),
   });
 });
 
