@@ -167,7 +167,11 @@ export class Ledger implements Records {
       this.applied = { digest, plan: this.blob(digest).then((text) => JSON.parse(text.toString())) };
     if (digest && this.applied) return this.applied.plan;
     const message = this.record ? `"${this.name}" has been destroyed` : `"${this.name}" has not been applied`;
-    throw new MusterError('failed', message, '"muster list" shows the deployments that are kept here.');
+    throw new MusterError(
+      'failed',
+      message,
+      '"muster apply" makes it, and "muster list" shows the deployments that are kept here.',
+    );
   }
 
   blob(digest: string): Promise<Buffer> {

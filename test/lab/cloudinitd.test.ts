@@ -60,7 +60,7 @@ async function onEc2() {
   return { shop, cloud };
 }
 
-test('a run that launches its machine lives through every verb, and leaves no instance', async () => {
+longTest('a run that launches its machine lives through every verb, and leaves no instance', async () => {
   const [{ shop, cloud }, { here, onHosts }] = [await onEc2(), lab.share()];
   writeLaunchPlan(shop, onHosts, {
     machine: 'hostname: overwritten\niaas_launch: true',

@@ -182,22 +182,25 @@ test('a missing etcd is named before the cluster hears of the member', async () 
   await shop.expectVoters('a');
 });
 
-test('a store that is dead is said to be unreachable, is not swapped for another kind, and holds no destroy up', async () => {
-  const ring = { role: 'app', hooks: {}, run: 'sleep 1000' };
-  const shop = localConsensus({}, { ring });
-  await shop.move('abc');
-  for (const more of [{}, { cluster_store: 'etcd://127.255.0.1:1' }]) {
-    const pools = { app: { provider: 'local', names: [...'abc'] } };
-    shop.write(JSON.stringify({ name: 'shop', ...more, pools, services: { ring } }));
-    const printed = await shop.exits(3, 'apply', '--yes', '--accept-data-loss=consensus');
-    expect(printed).toMatch(/the cluster store cannot change from .* while "ring" uses it/);
-  }
-  shop.plan('abc');
-  await shop.takeDown(...'abc');
-  expect(await shop.exits(1, 'members', 'ring')).toMatch(/the cluster store is unreachable: .*connection refused/);
-  await shop.ok('destroy', '--yes');
-  await expect.poll(shop.processes).toEqual([]);
-});
+longTest(
+  'a store that is dead is said to be unreachable, is not swapped for another kind, and holds no destroy up',
+  async () => {
+    const ring = { role: 'app', hooks: {}, run: 'sleep 1000' };
+    const shop = localConsensus({}, { ring });
+    await shop.move('abc');
+    for (const more of [{}, { cluster_store: 'etcd://127.255.0.1:1' }]) {
+      const pools = { app: { provider: 'local', names: [...'abc'] } };
+      shop.write(JSON.stringify({ name: 'shop', ...more, pools, services: { ring } }));
+      const printed = await shop.exits(3, 'apply', '--yes', '--accept-data-loss=consensus');
+      expect(printed).toMatch(/the cluster store cannot change from .* while "ring" uses it/);
+    }
+    shop.plan('abc');
+    await shop.takeDown(...'abc');
+    expect(await shop.exits(1, 'members', 'ring')).toMatch(/the cluster store is unreachable: .*connection refused/);
+    await shop.ok('destroy', '--yes');
+    await expect.poll(shop.processes).toEqual([]);
+  },
+);
 
 longTest('an existing etcd that is dead stops a change, and not a destroy', async () => {
   const etcd = await startEtcd();

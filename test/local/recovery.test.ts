@@ -84,7 +84,7 @@ test('a member that an older ledger does not know is replaced by a new one', asy
   await shop.expectVoters(...'abc');
 });
 
-test('recover goes back to a snapshot, and a group that has changed since is taken from the ledger', async () => {
+longTest('recover goes back to a snapshot, and a group that has changed since is taken from the ledger', async () => {
   const shop = await deployed();
   const certify = (group) => shop.ok('certificate', 'barn', '--cluster-key', 'farm', '--group', group, '--out', 'barn');
   await certify('one');

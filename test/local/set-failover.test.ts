@@ -49,7 +49,7 @@ test.each(driversOr('valkey'))(
   },
 );
 
-test("a departed replica's slot is dropped, and what a silent one can keep is capped", async () => {
+longTest("a departed replica's slot is dropped, and what a silent one can keep is capped", async () => {
   const set = localSet('postgres');
   await set.move('abc');
   const { query, close } = await openSession((await set.endpoints()).a);
@@ -137,19 +137,22 @@ test('a leader whose server hangs is replaced, and status shows how far a hung f
   await set.expectWhole('abc');
 });
 
-test('after the cluster store goes back to a snapshot, the members put the latest epoch back, and fail over again', async () => {
-  const set = localSet('tarantool');
-  await set.move('abc', {}, { pools: { store: { provider: 'local', roles: ['consensus'] } } });
-  await set.ok('snapshot', '--out', 'copy.db');
-  await set.ok('switchover', 'db', '--to', 'b');
-  const writer = await set.startWriter();
-  await set.ok('recover', '--snapshot', 'copy.db', '--accept-data-loss=consensus', '--yes');
-  await expect.poll(set.quorum, PATIENTLY).toMatchObject({ healthy: true, leader: 'b', epoch: 2 });
-  await set.expectWhole('abc');
-  await set.takeDown('b');
-  await writer.next(({ by }) => by !== 'b');
-  expect(await set.quorum()).toMatchObject({ epoch: 3 });
-});
+longTest(
+  'after the cluster store goes back to a snapshot, the members put the latest epoch back, and fail over again',
+  async () => {
+    const set = localSet('tarantool');
+    await set.move('abc', {}, { pools: { store: { provider: 'local', roles: ['consensus'] } } });
+    await set.ok('snapshot', '--out', 'copy.db');
+    await set.ok('switchover', 'db', '--to', 'b');
+    const writer = await set.startWriter();
+    await set.ok('recover', '--snapshot', 'copy.db', '--accept-data-loss=consensus', '--yes');
+    await expect.poll(set.quorum, PATIENTLY).toMatchObject({ healthy: true, leader: 'b', epoch: 2 });
+    await set.expectWhole('abc');
+    await set.takeDown('b');
+    await writer.next(({ by }) => by !== 'b');
+    expect(await set.quorum()).toMatchObject({ epoch: 3 });
+  },
+);
 
 longTest('a set whose machines are all lost is begun anew only with consent', async () => {
   const set = localSet('valkey');

@@ -3,7 +3,7 @@ import { cpSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { DRIVERS, driversOr, localSet } from '../support/sets.ts';
+import { driversOr, localSet } from '../support/sets.ts';
 
 const REJECTED = {
   postgres: [{ work_mem: 'lots' }, 'invalid value for parameter "work_mem": "lots"'],
@@ -16,7 +16,7 @@ const filesIn = (folder) =>
     .sort()
     .map((name) => [name, statSync(join(folder, name)).mtimeMs]);
 
-test.each(DRIVERS)('bad input leaves a running %s set and its data as they are', async (driver) => {
+test.each(driversOr('valkey'))('bad input leaves a running %s set and its data as they are', async (driver) => {
   const set = localSet(driver);
   await set.move('abc');
   await set.startWriter();

@@ -132,7 +132,7 @@ test('no write is lost when apply is killed at each step, and run again', async 
   await set.expectWhole('bcd');
 }, 240_000);
 
-test('a set with a dead member takes a replacement, and one with a wiped machine is repaired', async () => {
+longTest('a set with a dead member takes a replacement, and one with a wiped machine is repaired', async () => {
   const set = localSet('postgres');
   await set.move('abc');
   const writer = await set.startWriter();
