@@ -47,10 +47,17 @@ export async function startInstance(place, more = {}) {
   const env = { ...environmentOf(place), ...more };
   const child = startTarantool([APP], folder, name, env);
   const exit = once(child, 'exit');
+  const lastWords = () => readFileSync(join(folder, `${name}.log`), 'utf8').slice(-2000);
+  // Nothing else would explain an instance that ends by itself.
+  void exit
+    .then(
+      ([code, signal]) => signal === 'SIGKILL' || console.log(`${name} ended with ${code ?? signal}:\n${lastWords()}`),
+    )
+    .catch(() => {});
   const run = (lua, input) => runOn(env.TARANTOOL_CONSOLE_SOCK, lua, input);
   const isUp = `local self = require('cartridge.lua-api.topology').get_self() return self.state == 'Unconfigured' or self.uuid`;
   await until(() => run(isUp), AbortSignal.timeout(30_000)).catch(() => {
-    throw new Error(readFileSync(join(folder, `${name}.log`), 'utf8').slice(-2000));
+    throw new Error(lastWords());
   });
   const kill = () => {
     child.kill('SIGKILL');

@@ -1,16 +1,17 @@
 -- One instance: its copy of the cluster's config, and the database that it sets up from that.
 
 local fiber = require('fiber')
+local fun = require('fun')
 local json = require('json')
 local wire = require('stand-in.wire')
 
 local instance = { state = 'Unconfigured', roles = {}, role_names = {}, groups = {} }
 
-local leader
+local leader, settled
 local turn = fiber.channel(1)
 
 function instance.payload()
-  return { uri = instance.uri, uuid = instance.uuid, alias = instance.alias, state = instance.state, leader_uuid = leader }
+  return { uri = instance.uri, uuid = instance.uuid, alias = instance.alias, state = instance.state, leader_uuid = leader, settled = settled }
 end
 
 function instance.login_of(uuid)
@@ -35,6 +36,15 @@ end
 
 function instance.is_writable() return leader == instance.uuid or instance.own_set().all_rw == true end
 
+--- Tarantool is read-only while it dials new peers, and a joiner that meets its leader then exits.
+local function await_leader()
+  while leader ~= instance.uuid do
+    local seen = wire.call(instance.config.servers[leader].uri, 'ping')
+    if seen and fun.index(instance.uuid, seen.settled or {}) then return end
+    fiber.sleep(0.02)
+  end
+end
+
 local function configure()
   turn:put(true)
   local set, set_uuid = instance.own_set()
@@ -42,6 +52,7 @@ local function configure()
   if type(box.cfg) == 'function' then
     local folder, is_first = instance.folder, #set.master == 1
     local is_new = #require('fio').glob(folder .. '/*.snap') == 0
+    if is_new then await_leader() end
     box.cfg({
       memtx_dir = folder, wal_dir = folder, vinyl_dir = folder, memtx_memory = instance.memory, feedback_enabled = false,
       instance_uuid = instance.uuid, replicaset_uuid = set_uuid, replication_timeout = 0.2, read_only = not is_first,
@@ -60,7 +71,7 @@ local function configure()
     local apply_config = set.roles[name] and instance.roles[name].apply_config
     if apply_config then apply_config(instance.config, { is_master = leader == instance.uuid }) end
   end
-  instance.state = 'RolesConfigured'
+  instance.state, settled = 'RolesConfigured', set.master
   turn:get()
 end
 
