@@ -51,7 +51,8 @@ export async function startInstance(place, more = {}) {
   // Nothing else would explain an instance that ends by itself.
   void exit
     .then(
-      ([code, signal]) => signal === 'SIGKILL' || console.log(`${name} ended with ${code ?? signal}:\n${lastWords()}`),
+      ([code, signal]) =>
+        code === 0 || signal === 'SIGKILL' || console.log(`${name} ended with ${code ?? signal}:\n${lastWords()}`),
     )
     .catch(() => {});
   const run = (lua, input) => runOn(env.TARANTOOL_CONSOLE_SOCK, lua, input);
