@@ -5,7 +5,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { AlarmKind } from '../../lib/alarms.js';
 import { CREDENTIALS, type Exposure } from '../host/interface.ts';
-import { JOINERS, WJ } from '../membership/table.ts';
+import { hasYetToJoin } from '../membership/table.ts';
 import { alarmFamilies, type Family, type Sample, serveMetrics } from '../metrics/server.ts';
 import { marginOf } from '../planner/margins.ts';
 import type { PeerState } from '../planner/observed.ts';
@@ -92,7 +92,7 @@ function ofPeer(
   limitMs: number,
 ): Partial<Record<AlarmKind, unknown>> {
   return {
-    not_clustered: membership && (membership === WJ || JOINERS.includes(membership)),
+    not_clustered: membership && hasYetToJoin(membership),
     slow_change: [changeBeganMs, report?.sinceMs].some(
       (sinceMs) => sinceMs !== undefined && Date.now() - sinceMs > limitMs,
     ),

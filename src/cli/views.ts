@@ -15,6 +15,7 @@ import type {
 import { formatDuration } from '../base/clock.ts';
 import { counted } from '../base/counted.ts';
 import { holdupText } from '../base/holdup.ts';
+import { whereOf } from '../base/where.ts';
 import { paint, plain, table } from './terminal.ts';
 
 export const titled = (titles: string[], rows: string[][]) =>
@@ -93,8 +94,7 @@ function firstFew(lines: string[], more: string): string {
 
 function changeText({ verb, user, host, since, done, steps }: CurrentRun): string {
   const running = steps.map(
-    ({ action, service, node, started }) =>
-      `  ${action} ${[service, node].filter(Boolean).join(' on ')}, since ${moment(started)}`,
+    ({ action, service, node, started }) => `  ${action} ${whereOf({ service, node })}, since ${moment(started)}`,
   );
   return plain(
     `${user}@${host} has been running ${verb} since ${moment(since)}. Steps ended: ${done}\n${firstFew(running, '  ')}`,

@@ -4,7 +4,7 @@ import type { Alarm, AlarmKind, ServiceStatus, Status } from '../../lib/index.js
 import { SEVERITIES } from '../base/alarms.ts';
 import { formatDuration } from '../base/clock.ts';
 import { holdupText } from '../base/holdup.ts';
-import { JOINERS, WJ } from '../membership/table.ts';
+import { hasYetToJoin } from '../membership/table.ts';
 import { isPeerGroup, isReplicaSet, SLOW_CHANGE_MS } from '../plan/model.ts';
 import { memberKey } from '../planner/records.ts';
 import { seatOf } from '../planner/seats.ts';
@@ -89,7 +89,7 @@ function ofMembers({ records, observed }: Situation, { name: service, members, g
     const record = records.members.get(memberKey(service, node));
     if (!record || state === 'leaving') return [];
     const isOutside = isPeerGroup(record.setup)
-      ? group?.state != null && (membership ? membership === WJ || JOINERS.includes(membership) : state !== 'down')
+      ? group?.state != null && (membership ? hasYetToJoin(membership) : state !== 'down')
       : isReplicaSet(record.setup) && (view ? !seatOf(records, view, record)?.isVoter : !record.seat);
     return isOutside ? alarm('not_clustered', { service, node }, `${service} on ${node} is not yet a full member`) : [];
   });

@@ -3,7 +3,7 @@
 import type { MemberState, MemberStatus, ServiceStatus } from '../../lib/index.js';
 import { isSilent, seatOf } from '../membership/roster.ts';
 import { isSettled } from '../membership/steering.ts';
-import { E, JOINERS, WJ } from '../membership/table.ts';
+import { E, hasYetToJoin } from '../membership/table.ts';
 import { holdupsOf, reportedHoldup } from '../membership/view.ts';
 import { isPeerGroup } from '../plan/model.ts';
 import { lostGroup } from '../planner/groups.ts';
@@ -64,7 +64,6 @@ export function peerCondition(
   if (roster && seat && isSilent(roster, seat) && alone[0] !== 'down')
     return because('unreachable', 'it has no heartbeat');
   if (alone[0] !== 'ready' || !roster) return because(...alone);
-  if (!membership || membership === WJ || JOINERS.includes(membership))
-    return because('pending', membership ?? 'it has yet to join');
+  if (!membership || hasYetToJoin(membership)) return because('pending', membership ?? 'it has yet to join');
   return because(...alone);
 }

@@ -102,3 +102,5 @@ export const TAKEN_IN_TURN: HookName[] = ['joining', 'leaving'];
 export const JOINERS: MemberState[] = [J, JA, JC];
 /** No data moves while any member is in one of these. */
 export const WITHOUT_NEW_LAYOUT: MemberState[] = [J, JA, NA, L, LA];
+
+export const hasYetToJoin = (state: MemberState): boolean => state === WJ || JOINERS.includes(state);

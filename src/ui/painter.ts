@@ -2,13 +2,11 @@ import type { StepHistory } from '../../lib/index.js';
 import type { Look } from '../api/watch.ts';
 import { alarmChanges } from '../base/alarms.ts';
 import { formatDuration } from '../base/clock.ts';
+import { whereOf } from '../base/where.ts';
 import type { Moment, Picture } from './picture.ts';
 
 /** Of each kind, so that the steps of a large change crowd out no failover. */
 const MOST_MOMENTS = 100;
-
-const whereOf = ({ service, node }: { service?: string; node?: string }) =>
-  [service, node].filter(Boolean).join(' on ');
 
 function momentOf(step: StepHistory, runSince: string | undefined): Moment {
   const { started: time, ended, verb, action, detail, outcome, error } = step;

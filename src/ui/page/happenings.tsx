@@ -2,6 +2,7 @@
 
 import type { Alarm, Status } from '../../../lib/index.js';
 import { holdupText } from '../../base/holdup.ts';
+import { whereOf } from '../../base/where.ts';
 import type { Moment } from '../picture.ts';
 import { Age, Badge, Panel, Some } from './parts.tsx';
 
@@ -36,8 +37,8 @@ export function Change({ status: { change, services } }: { status: Status }) {
           <Some items={change.steps} most={MOST_SHOWN}>
             {({ action, service, node, detail, started }) => (
               <>
-                <Badge tone="busy">{action}</Badge> <b>{[service, node].filter(Boolean).join(' on ')}</b> for{' '}
-                <Age since={started} /> <span class="faint">{detail}</span>
+                <Badge tone="busy">{action}</Badge> <b>{whereOf({ service, node })}</b> for <Age since={started} />{' '}
+                <span class="faint">{detail}</span>
               </>
             )}
           </Some>

@@ -1,0 +1,2 @@
+export const whereOf = ({ service, node }: { service?: string; node?: string }): string =>
+  [service, node].filter(Boolean).join(' on ');
