@@ -1,4 +1,5 @@
 import type { Clock } from '../base/clock.ts';
+// biome-ignore lint/style/noRestrictedImports: it is only the type
 import type { ProcessIdentity } from '../base/processes.ts';
 import type { Issuer } from '../certificates/interface.ts';
 import type { Couriers } from '../courier/interface.ts';
