@@ -180,8 +180,8 @@ export declare class Peer {
 }
 
 export interface MarkFailedOptions {
-  /** Lets the last member be marked. */
-  acceptDataLoss?: boolean;
+  /** Groups whose last member may be marked. */
+  acceptDataLoss?: string[];
   /** Asked if the member's heartbeat is alive. Without it, the call itself is the consent. */
   confirm?(member: { id: string; node: string }): boolean | Promise<boolean>;
   /** How long to wait for its removal while nothing moves. Default: the service's timeout, or 300,000. */

@@ -25,7 +25,7 @@ export const groupVerbs = {
       consent(`${node} still has a heartbeat. Mark it failed?`, `${node} still has a heartbeat, so this needs`, signal);
     const options = {
       signal,
-      acceptDataLoss: flags.acceptDataLoss?.includes(name),
+      acceptDataLoss: flags.acceptDataLoss,
       confirm: flags.yes ? undefined : confirm,
       onProgress: (message: string) => printError(plain(message)),
     };

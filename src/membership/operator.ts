@@ -35,7 +35,7 @@ export async function markFailed(place: Place, name: string, options: Marking): 
   const seat = findSeat(roster, place.name, name);
   const { id, node } = seat.record;
   const holders = holdersOf(roster);
-  if (holders.length === 1 && holders[0] === seat && !options.acceptDataLoss) {
+  if (holders.length === 1 && holders[0] === seat && !options.acceptDataLoss?.includes(place.name)) {
     const message = `${node} is the last member of "${place.name}" that has its data, which would go with it`;
     throw new MusterError('refused', message, `If that is what you want, add --accept-data-loss=${place.name}`);
   }

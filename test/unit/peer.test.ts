@@ -298,3 +298,11 @@ test('an adoption of more members than fit in a transaction appears all at once,
   expect(stable.mock.calls.map(([{ view }]) => view.members.length)).toEqual([300]);
   expect(Math.max(...transactions().map(({ conditions = [] }) => conditions.length))).toBeLessThanOrEqual(128);
 });
+
+test('the last member is marked failed only if the loss of its own group is accepted', async () => {
+  const { joined, markFailed } = ring();
+  await joined('a');
+  for (const acceptDataLoss of [undefined, [], ['cache']])
+    await expect(markFailed('a', { acceptDataLoss })).rejects.toMatchObject({ code: 'refused' });
+  expect(await markFailed('a', { acceptDataLoss: ['ring'] })).toMatchObject({ state: 'empty', members: [] });
+});
