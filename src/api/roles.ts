@@ -34,12 +34,11 @@ async function applied(target: Target) {
 }
 
 /** What the edit would make of the plan. Its faults are reported as the edit's. */
-function loadEdited(target: Target, text: string) {
+function loadEdited(target: Target, text: string, orphansRole: boolean) {
   return target.open(text).catch((error) => {
     if (!(error instanceof MusterError) || error.problems.length === 0) throw error;
     const declare = '\nA role that no node has can be declared, under "roles" at the top of the plan.';
-    const isLastMention = error.message.includes('no pool or node has the role');
-    const hint = `That is the plan as it would be with this change, which was not made.${isLastMention ? declare : ''}`;
+    const hint = `That is the plan as it would be with this change, which was not made.${orphansRole ? declare : ''}`;
     throw new MusterError('invalid', error.message, hint, error.problems);
   });
 }
@@ -84,7 +83,8 @@ export async function roles(
   const raw = readFileSync(file, 'utf8');
   const edit = { node: name, add, remove, overrides: target.overrides, environment: process.env };
   const { source, nodes } = editRoles(file, raw, edit);
-  const loaded = await loadEdited(target, source.text);
+  const orphansRole = remove.some((role) => !nodes.some((node) => node.roles.includes(role)));
+  const loaded = await loadEdited(target, source.text, orphansRole);
   if (!isDeepStrictEqual(machinesOf(loaded.plan), nodes)) {
     throw new MusterError('failed', `editing ${file} would change more than the roles of ${name}`, 'Edit it by hand.');
   }
