@@ -6,10 +6,9 @@ import type { Replication } from '../drivers/interface.ts';
 import type { Policy } from '../replication/charter.ts';
 import type { Checker } from './checker.ts';
 import type { Path } from './document.ts';
-import { failoverTimeout, listOf, name, optional, port } from './fields.ts';
+import { DEFAULT_FAILOVER_MS, failoverTimeout, listOf, name, optional, port } from './fields.ts';
 import type { ClusterStore } from './model.ts';
 
-const DEFAULT_TIMEOUT_MS = 3000;
 const HEALTH_PORT_OFFSET = 10_000;
 
 export const failoverKeys = {
@@ -43,7 +42,7 @@ export function readPolicy(
   replication: Replication<Record<string, unknown>>,
 ): Policy {
   const { nodes, options } = service;
-  const { failover_priority: priority = [], failover_timeout: timeoutMs = DEFAULT_TIMEOUT_MS } = settings;
+  const { failover_priority: priority = [], failover_timeout: timeoutMs = DEFAULT_FAILOVER_MS } = settings;
   priority.forEach((node, index) => {
     const at = ['services', service.name, 'failover_priority', index];
     if (!nodes.includes(node))

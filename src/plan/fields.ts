@@ -67,6 +67,7 @@ const durationWithin = (leastMs: number, mostDays: number, rule: string) =>
 export const duration = durationWithin(1, 24, 'a duration such as 500ms, 30s, 5m or 1h30m, of up to 24d');
 
 export const failoverTimeout = durationWithin(500, 1, 'a duration such as 3s, from 500ms to 1d');
+export const DEFAULT_FAILOVER_MS = 3000;
 
 export const lifetime = durationWithin(10_000, 3650, 'a duration such as 90d, from 10s to 3650d');
 

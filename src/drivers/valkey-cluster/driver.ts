@@ -1,5 +1,6 @@
 import { mkdirSync } from 'node:fs';
 import { bounded } from '../../base/within.ts';
+import { DEFAULT_FAILOVER_MS } from '../../plan/fields.ts';
 import type { Driver, Launch, Order, ReplicaContext } from '../interface.ts';
 import { isOwnData, markOf } from '../owner.ts';
 import { checkFree } from '../ports.ts';
@@ -10,10 +11,9 @@ import { currentSetup, prepareLaunch, retune, vet } from '../valkey/setup.ts';
 import { awaitSuccessor } from './gate.ts';
 import { type Options, valkeyCluster } from './index.ts';
 
-const DEFAULT_TIMEOUT_MS = 3000;
 const RETUNE_MS = 20_000;
 
-const timeoutOf = (options: Options): number => options.failover_timeout ?? DEFAULT_TIMEOUT_MS;
+const timeoutOf = (options: Options): number => options.failover_timeout ?? DEFAULT_FAILOVER_MS;
 
 function serverOptions(options: Options): Context['options'] {
   const settings = {
