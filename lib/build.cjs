@@ -1,4 +1,4 @@
-const { mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync } = require('node:fs');
+const { mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync, writeFileSync } = require('node:fs');
 const { dirname, join } = require('node:path');
 
 const ENTRY_POINTS = {
@@ -28,11 +28,12 @@ function build(root, folder) {
     throw new Error(`cannot write to ${cache} (${error.code}). Set XDG_CACHE_HOME to a folder of your own.`);
   }
   const installation = { version: require('../package.json').version, root, bundles: folder };
-  esbuild.buildSync({
+  const { outputFiles } = esbuild.buildSync({
     absWorkingDir: root,
     entryPoints: ENTRY_POINTS,
     outdir: draft,
     outExtension: { '.js': '.cjs' },
+    write: false,
     bundle: true,
     platform: 'node',
     target: 'node20',
@@ -41,6 +42,7 @@ function build(root, folder) {
     define: { MUSTER_INSTALLATION: JSON.stringify(installation) },
     logLevel: 'silent',
   });
+  for (const { path, text } of outputFiles) writeFileSync(path, inAscii(text));
   // Another process may be doing the same, with the same result. What is installed on machines goes first, as the others use it.
   mkdirSync(folder, { recursive: true });
   for (const name of new Set(['agent.cjs', 'courier.cjs', ...readdirSync(draft)]))
@@ -48,6 +50,13 @@ function build(root, folder) {
   rmSync(draft, { recursive: true });
   forgetOldBundles(cache);
 }
+
+/**
+ * esbuild escapes strings, but not regular expressions or comments. One character beyond ASCII has V8
+ * hold the whole bundle at two bytes a character, which slows every start.
+ */
+const inAscii = (code) =>
+  code.replace(/[\u0080-\uffff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
 
 function forgetOldBundles(cache) {
   for (const name of readdirSync(cache)) {
