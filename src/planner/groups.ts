@@ -14,7 +14,7 @@ import { blocked, gate, makeStep, type RegroupWork, type Situation, type Step, s
 
 const nodesOf = (members: MemberRecord[]) => members.map(({ node }) => node);
 
-/** In the order: those whose place is needed leave, newcomers join, and the other leavers leave. */
+/** In the order: the lost are marked failed, those whose place is needed leave, newcomers join, and the other leavers leave. */
 export function groupSteps(situation: Situation, departures: Departures, service: Service): Step[] {
   const { name } = service;
   if (!isPeerGroup(service)) return [];
@@ -55,14 +55,30 @@ export function groupSteps(situation: Situation, departures: Departures, service
 
   const steps = adoptees ? [adoptStep(situation, departures, service, adoptees)] : [];
   const holds = [gate.service(name)];
-  const afterMembers = [gate.members(name), gate.weakened(name), gate.leavingEarly(name), stepId.adopt(name)];
+  const afterMembers = [
+    gate.members(name),
+    gate.weakened(name),
+    gate.leavingEarly(name),
+    stepId.adopt(name),
+    stepId.markFailed(name),
+  ];
+  const forgetting = leavers.flatMap(({ member, isLost }) => (isLost ? stepId.remove(name, member.node) : []));
+  const reaching = (node: string) => [gate.machine(node), gate.agent(node)];
+  const { lost, surviving } = fatesIn(seen?.roster, departures, name);
+  // Any of these steps marks the lost. But a join waits for new machines, which may never come.
+  const isMarkedApart = lost.length > 0 && joiners.length > 0 && early.length === 0;
+  if (isMarkedApart) {
+    const readying = surviving.flatMap((node) => [...reaching(node), stepId.member(name, node)]);
+    const after = [...forgetting, ...readying, gate.quorum(CONSENSUS), stepId.adopt(name)];
+    const fields = { action: 'mark failed', service: name, detail: listSome(lost), holds, after };
+    steps.push(makeStep({ id: stepId.markFailed(name), ...fields, work: work({}) }));
+  }
   if (early.length > 0) {
     // It cannot wait for the service's other steps, as some of those wait for the places that it frees.
-    const lost = leavers.flatMap(({ member, isLost }) => (isLost ? stepId.remove(name, member.node) : []));
-    const present = nodesOf(departures.membersOf(name)).flatMap((node) => [gate.machine(node), gate.agent(node)]);
-    steps.push(leaving(stepId.leaveEarly(name), early, holds, [...lost, ...present, stepId.adopt(name)]));
+    const present = nodesOf(departures.membersOf(name)).flatMap(reaching);
+    steps.push(leaving(stepId.leaveEarly(name), early, holds, [...forgetting, ...present, stepId.adopt(name)]));
   }
-  const why = reasonToSettle(situation, departures, name, wanted);
+  const why = reasonToSettle(seen?.roster, wanted, isMarkedApart ? [] : lost);
   if (joiners.length > 0 || why) {
     const action = joiners.length === 0 ? 'settle' : 'join';
     const detail = [listSome(joiners), why && `(${why})`].filter(Boolean).join(' ');
@@ -95,15 +111,20 @@ export function lostGroup(records: Records, name: string, roster: Roster | undef
   return new MusterError('refused', `the cluster store has lost the group "${name}"`, hint);
 }
 
-function reasonToSettle(situation: Situation, departures: Departures, name: string, wanted: ReadonlySet<string>) {
-  const roster = situation.observed.groups.get(name)?.roster;
-  if (!roster) return undefined;
-  if (isContrary(roster, wanted)) return 'the change under way is reverted';
+/** The nodes of the members that the group still counts on. */
+function fatesIn(roster: Roster | undefined, departures: Departures, name: string) {
   const reachable = new Set(departures.membersOf(name).map(({ id }) => id));
   for (const { member, isLost } of departures.of(name)) if (isLost) reachable.delete(member.id);
-  const lost = roster.seats
-    .filter(({ id, state }) => state !== E && !reachable.has(id))
-    .map(({ record }) => record.node);
+  const nodes = (isReachable: boolean) =>
+    roster?.seats.flatMap(({ id, state, record }) =>
+      state !== E && reachable.has(id) === isReachable ? record.node : [],
+    ) ?? [];
+  return { lost: nodes(false), surviving: nodes(true) };
+}
+
+function reasonToSettle(roster: Roster | undefined, wanted: ReadonlySet<string>, lost: string[]) {
+  if (!roster) return undefined;
+  if (isContrary(roster, wanted)) return 'the change under way is reverted';
   if (lost.length > 0) return `to be marked failed: ${listSome(lost)}`;
   if (isSettled(roster, wanted)) return undefined;
   return roster.state === 'stable' ? 'a hook has yet to succeed' : `the group is at "${roster.state}"`;

@@ -157,6 +157,7 @@ export const stepId = {
   once: (service: string) => `once ${service}`,
   remove: (service: string, node: string) => `remove ${service}/${node}`,
   adopt: (service: string) => `adopt ${service}`,
+  markFailed: (service: string) => `mark failed ${service}`,
   join: (service: string) => `join ${service}`,
   leave: (service: string) => `leave ${service}`,
   leaveEarly: (service: string) => `leave ${service} early`,
