@@ -3,7 +3,7 @@
 import type { Margin } from '../../lib/sets.js';
 import { MusterError } from '../base/errors.ts';
 import { isLed } from '../plan/model.ts';
-import type { Seat } from './observed.ts';
+import { agentOf, type Seat } from './observed.ts';
 import { memberKey, type Records } from './records.ts';
 import { labelOf, seatOf } from './seats.ts';
 import type { Situation, Step } from './steps.ts';
@@ -121,8 +121,11 @@ class Projection {
       voices.set(voice ? (id as string) : node, { node, isVoter: true, isUp: true, isLed: isLed(work.service) });
     if (id && (work.kind === 'expel' || work.kind === 'remove')) voices.delete(id);
     if (voice && id && work.kind === 'member' && work.actions.includes('ready')) {
-      if (this.situation.observed.nodes.get(node)?.state === 'up') voices.set(id, { ...voice, isUp: true });
-      if (voice.isUp && isRestarting(step)) {
+      const seen = this.situation.observed.nodes.get(node);
+      if (seen?.state === 'up') voices.set(id, { ...voice, isUp: true });
+      // One that came back between the look at its agent and the look at the set is judged just before its step.
+      const isStopped = agentOf(seen)?.processes.get(service)?.pid === null;
+      if (voice.isUp && !isStopped && isRestarting(step)) {
         const margin = marginOf(withDown(before, voice));
         const warning =
           margin.tolerated < 0 && !voice.isLed

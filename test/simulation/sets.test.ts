@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { previewSteps } from '../../src/planner/index.ts';
 import { scaled } from '../support/long.ts';
 import { load } from '../support/plans.ts';
 import { seeds } from './ring.ts';
@@ -149,6 +150,20 @@ test('a voter that dies after the preview is seen just before the step, which is
     message: expect.stringContaining('removing c would cost "consensus" its quorum, as these voters are down: b'),
   });
   expect(simulation.cloud.replicas.clusters.get('consensus').seats).toHaveLength(3);
+});
+
+test('a voter that comes back while it is being looked at is no reason to refuse', async () => {
+  const simulation = await Simulation.start(0);
+  await simulation.run('apply', voters('abc'));
+  const [b, c] = ['b', 'c'].map((node) => simulation.cloud.machineNamed(node).members.get('consensus'));
+  c.process = undefined;
+  const intend = intents.apply(voters('ab', { spare: 'c' }));
+  const { situation: later } = await simulation.look(intend);
+  b.process = undefined;
+  const { situation } = await simulation.look(intend);
+  const steps = previewSteps({ ...situation, observed: { ...situation.observed, sets: later.observed.sets } });
+  expect(steps.map(({ id }) => id)).toEqual(expect.arrayContaining(['member consensus/b', 'expel consensus/c']));
+  expect(steps.flatMap(({ refusal }) => refusal?.message ?? [])).toEqual([]);
 });
 
 const DAMAGE = [
