@@ -28,10 +28,13 @@ import type { Stores } from './stores.ts';
 /** A set that has no leader at first sight may be electing one. */
 const ELECTION = { patienceMs: 2500, pauseMs: 250 };
 
-/** Just after an election, followers have yet to turn to the winner. */
+/**
+ * Just after an election, followers have yet to turn to the winner. And a voter that answers, but is not
+ * in touch with the others, may only have been slow for a moment.
+ */
 const isSettling = (view: SetView): boolean =>
   (view.shards ? view.shards.unsettled !== undefined : view.leader === undefined) ||
-  view.seats.some(({ isLed, isVoter, isUp, position }) => isLed && isVoter && !isUp && position !== undefined);
+  view.seats.some(({ isVoter, isUp, position }) => isVoter && !isUp && position !== undefined);
 
 export type Probing = (member: MemberRecord) => boolean;
 

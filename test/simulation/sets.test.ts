@@ -110,9 +110,9 @@ test.each(Object.keys(SCENARIOS))(
   },
 );
 
-describe('the checks catch a planted bug', () => {
-  const seeing = (distort) => ({ admin: (admin) => ({ ...admin, view: () => admin.view().then(distort) }) });
+const seeing = (distort) => ({ admin: (admin) => ({ ...admin, view: () => admin.view().then(distort) }) });
 
+describe('the checks catch a planted bug', () => {
   test('a leader that is taken from the plan, and not from the cluster', async () => {
     const plant = seeing((view) => ({ ...view, leader: view.seats.find(({ name }) => name === 'b').id }));
     await expect(crashEverywhere(SCENARIOS['loses the role on its leader'], plant)).rejects.toThrow(
@@ -164,6 +164,21 @@ test('a voter that comes back while it is being looked at is no reason to refuse
   const steps = previewSteps({ ...situation, observed: { ...situation.observed, sets: later.observed.sets } });
   expect(steps.map(({ id }) => id)).toEqual(expect.arrayContaining(['member consensus/b', 'expel consensus/c']));
   expect(steps.flatMap(({ refusal }) => refusal?.message ?? [])).toEqual([]);
+});
+
+test.each([
+  ['once is looked at again', 1, true],
+  ['for good counts as down', Infinity, false],
+])('a voter that answers but is behind %s', async (_, looks, isUp) => {
+  const simulation = await Simulation.start(0);
+  await simulation.run('apply', voters('abc'));
+  let left = looks;
+  const late = (seat) => (seat.name === 'b' && left-- > 0 ? { ...seat, isUp: false } : seat);
+  simulation.plant = seeing((view) => ({ ...view, seats: view.seats.map(late) }));
+  const { situation } = await simulation.look(intents.apply(voters('abc')));
+  expect(situation.observed.sets.get('consensus').view.seats).toContainEqual(
+    expect.objectContaining({ name: 'b', isUp }),
+  );
 });
 
 const DAMAGE = [

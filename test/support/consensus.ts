@@ -27,7 +27,8 @@ export function etcdIn(shop, { service = 'consensus', enter } = {}) {
       const client = await admin();
       const members = await client.members();
       expect(members).toMatchObject(nodes.toSorted().map((name) => ({ name, isLearner: false })));
-      expect(await quorum()).toMatchObject({ healthy: true, voters: nodes.toSorted(), learners: [] });
+      const seen = await quorum();
+      expect(seen, seen.detail).toMatchObject({ healthy: true, voters: nodes.toSorted(), learners: [] });
       const { revision } = JSON.parse(await client.ctl('get', 'key', '-w', 'json')).header;
       const hashes = async () => (await client.ctl('endpoint', 'hashkv', `--rev=${revision}`)).match(/\d+$/gm);
       await expect.poll(async () => new Set(await hashes()).size).toBe(1);
