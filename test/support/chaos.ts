@@ -101,7 +101,7 @@ async function playRounds(set, lab, driver, { rounds, seed, skipped = 0 }) {
     return Promise.race([served, late]);
   };
   const excused = new Set();
-  const queue = shuffled(Object.keys(FAULTS)).slice(skipped);
+  const queue = shuffled(Object.keys(FAULTS)).slice(0, Object.keys(FAULTS).length - skipped);
   for (let number = 1; number <= rounds; number++) {
     if (queue.length === 0) queue.push(...shuffled(Object.keys(FAULTS)));
     const fault = queue.pop();
