@@ -4,10 +4,13 @@ import { defineConfig } from 'vitest/config';
 const OFFLINE = { NODE_EXTRA_CA_CERTS: '', AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true' };
 
 /** Many polls run the command, and would keep a core busy. */
-const poll = { timeout: 30_000, interval: 200 };
+const poll = { timeout: 30_000, interval: 500 };
 
-const project = (name, include, testTimeout, env = OFFLINE) => ({
-  test: { name, include, env, testTimeout, hookTimeout: testTimeout, expect: { poll } },
+/** Files that start no server share a worker, which then loads the source once. Their polls are cheap. */
+const IN_PROCESS = { isolate: false, expect: { poll: { ...poll, interval: 200 } } };
+
+const project = (name, include, testTimeout, own = {}) => ({
+  test: { name, include, env: OFFLINE, testTimeout, hookTimeout: testTimeout, expect: { poll }, ...own },
 });
 
 export default defineConfig({
@@ -15,13 +18,13 @@ export default defineConfig({
     // Many tests spend their time waiting for a server or a timeout.
     maxWorkers: 4,
     projects: [
-      project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 240_000),
-      project('search', ['test/search/**/*.test.ts'], 3_600_000),
+      project('unit', ['test/unit/**/*.test.ts', 'test/simulation/**/*.test.ts'], 240_000, IN_PROCESS),
+      project('search', ['test/search/**/*.test.ts'], 3_600_000, IN_PROCESS),
       project('local', ['test/local/**/*.test.ts'], 240_000),
       project('lab', ['test/lab/**/*.test.ts'], 300_000),
       project('soak', ['test/soak/**/*.test.ts'], 600_000),
       project('cassandra', ['test/cassandra/**/*.test.ts'], 1_800_000),
-      project('install', ['test/install/**/*.test.ts'], 600_000, {}),
+      project('install', ['test/install/**/*.test.ts'], 600_000, { env: {} }),
     ],
   },
 });

@@ -1,14 +1,14 @@
 import { expect, test } from 'vitest';
-import { longTest } from '../support/long.ts';
+import { longTest, scaled } from '../support/long.ts';
 import { jsonLines } from '../support/project.ts';
 import { localCluster, stepsIn } from '../support/shards.ts';
 
 const THREE = { a: 'a1 a2', b: 'b1 b2', c: 'c1 c2' };
 
-test('200,000 keys go from 3 sets to 4, are reweighted and go to 3, with apply killed in each move', async () => {
+test('keys go from 3 sets to 4, are reweighted and go to 3, with apply killed in each move', async () => {
   const cluster = localCluster();
   await cluster.move(THREE);
-  await cluster.fill(200_000);
+  await cluster.fill(scaled(20_000, 200_000));
   await cluster.startWriter();
   async function interrupted(sets, loads) {
     const before = await cluster.each('load');

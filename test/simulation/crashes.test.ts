@@ -73,7 +73,7 @@ async function crashAndResume(scenario, crashAt, plant) {
 }
 
 async function crashEverywhere(scenario, plant) {
-  for (let point = 0; ; point += plant ? 1 : scaled(7, 1)) {
+  for (let point = 0; ; point += plant ? 1 : scaled(11, 1)) {
     const hasCrashed = await crashAndResume(scenario, point, plant).catch((error) => {
       throw Object.assign(error, { message: `after a crash at point ${point}: ${error.message}` });
     });

@@ -79,7 +79,7 @@ async function expectAsPlanned(simulation, loaded) {
 async function crashEverywhere(scenario, plant) {
   const { from, to, later = to, verb = 'apply', argument = voters(to, scenario), damage, rest } = scenario;
   // Most points are alike, as they lie between two writes to the ledger. `CRASHES=all` tries each.
-  const stride = process.env.CRASHES === 'all' ? 1 : plant ? 5 : scaled(67, 11);
+  const stride = process.env.CRASHES === 'all' ? 1 : plant ? 5 : scaled(101, 11);
   for (let crashAt = 0; ; crashAt += stride) {
     const simulation = await Simulation.start(crashAt);
     if (from) await simulation.run('apply', voters(from));

@@ -4,7 +4,7 @@ import { enforce, expectConverged, expectNothingLeft, resolveDoubt, rules, shop 
 import { Simulation } from './simulation.ts';
 
 // SEEDS=5000 runs more of them, and SEED=17 replays one.
-const { SEED, SEEDS = scaled(25, 150) } = process.env;
+const { SEED, SEEDS = scaled(15, 150) } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, seed) => seed);
 
 const DAMAGE = [

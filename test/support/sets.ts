@@ -15,7 +15,7 @@ const STORES = { postgres, valkey, tarantool };
 const PORTS = { postgres: 5544, valkey: 6544, tarantool: 3544 };
 
 /** For a poll that runs the command. */
-export const PATIENTLY = { timeout: 60_000, interval: 300 };
+export const PATIENTLY = { timeout: 60_000 };
 
 export const DRIVERS = Object.keys(STORES);
 

@@ -1,19 +1,20 @@
 import assert from 'node:assert';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { createRequire } from 'node:module';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { tool } from './lab/command.ts';
 
 const beside = (path) => fileURLToPath(new URL(path, import.meta.url));
-const TSX = beside('../../node_modules/.bin/tsx');
+const TSX = [process.execPath, '--import', createRequire(import.meta.url).resolve('tsx')];
 
 /**
  * Runs a script that writes until its input ends, and prints `{ key, sentMs, ms, by }` for each write that is
  * acknowledged. `enter` goes before the command, as `lab.enter` does. It resolves at the first such write.
  */
 export async function startWriter(enter, script, argument) {
-  const [program, ...words] = [...enter, TSX, beside(script), argument];
+  const [program, ...words] = [...enter, ...TSX, beside(script), argument];
   const child = spawn(program, words, { stdio: ['pipe', 'pipe', 'inherit'] });
   const [lines, exit, acknowledged] = [createInterface(child.stdout), once(child, 'close'), []];
   let waiters = [];
@@ -66,7 +67,7 @@ export const startSetWriter = (enter, { store, endpoints, needed = 0, label = 'w
   startWriter(enter, 'set-writer.ts', JSON.stringify({ store, endpoints, needed, label, refusedMs }));
 
 const call = (enter, store, endpoint, what) =>
-  tool([...enter, TSX, beside('set-call.ts'), store, JSON.stringify(endpoint), what], { PATH: process.env.PATH });
+  tool([...enter, ...TSX, beside('set-call.ts'), store, JSON.stringify(endpoint), what], { PATH: process.env.PATH });
 
 /** Makes the table that the writer needs, on the leader. */
 export const prepareSet = (enter, store, endpoint) => call(enter, store, endpoint, 'prepare');

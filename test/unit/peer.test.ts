@@ -10,6 +10,7 @@ import { encode } from '../../src/membership/records.ts';
 import { SqliteStore } from '../../src/store/sqlite.ts';
 import { scratchFolder } from '../support/folders.ts';
 import { inStore } from '../support/groups.ts';
+import { scaled } from '../support/long.ts';
 
 const PREFIX = 'muster-groups/shop/local/ring/';
 
@@ -271,11 +272,12 @@ test('a change costs each member a few writes, which fit in an etcd transaction 
   const { peer, members } = ring();
   const transactions = spyOnTransactions();
   // The batch is begun by hand, so that no timer decides its size.
-  const peers = Array.from({ length: 130 }, (_, index) => peer(`m${index}`, {}, { batchMs: 600_000 }));
+  const size = scaled(40, 130);
+  const peers = Array.from({ length: size }, (_, index) => peer(`m${index}`, {}, { batchMs: 600_000 }));
   const joining = peers.map((each) => each.join());
-  await expect.poll(async () => (await members()).members).toHaveLength(130);
+  await expect.poll(async () => (await members()).members).toHaveLength(size);
   await Promise.all([peer('a', {}, { batchMs: 0 }).join(), ...joining]);
-  expect(transactions().flatMap(({ writes }) => writes).length / 131).toBeLessThan(7);
+  expect(transactions().flatMap(({ writes }) => writes).length / (size + 1)).toBeLessThan(7);
   expect(
     Math.max(...transactions().flatMap(({ writes, conditions = [] }) => [writes.length, conditions.length])),
   ).toBeLessThan(5);
