@@ -152,7 +152,7 @@ test('each node is confined to its own objects, a task runs once, and audit and 
   await b.wipe();
 });
 
-longTest('a wrong password, a wrong authority and a script that is not run in time each name their cause', async () => {
+test('a wrong password, a wrong authority and a script that is not run in time each name their cause', async () => {
   const shop = await behindBroker(lab, broker, ['a'], { web }, { install_timeout: '1s' });
   const faults = [
     [{ password: 'wrong' }, 'refuses the login'],

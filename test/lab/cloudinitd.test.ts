@@ -85,7 +85,7 @@ longTest('a run that launches its machine lives through every verb, and leaves n
   expect([(await moto.instances()).length, await moto.running()]).toEqual([3, []]);
 });
 
-longTest('nothing is launched for a faulty plan, and a run is kept until its last instance has gone', async () => {
+test('nothing is launched for a faulty plan, and a run is kept until its last instance has gone', async () => {
   const { shop, cloud } = await onEc2();
   const level = `[svc-a]\nlocal_exe: true\nreplica_count: 2\nimage: ${moto.image}\nbootpgm: note.sh\nbootpgm_args: \${.instance_id}`;
   shop.write({

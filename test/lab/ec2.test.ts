@@ -72,7 +72,10 @@ test('a pool is launched as its plan says, boots a service, and is repaired, rep
   await expectNothingLeft(shop, 5);
 });
 
-const CLOUDS = [...scaled([], [['EC2', { isAws: true }]]), ['a cloud that ignores tokens', {}]];
+const CLOUDS = [
+  ['EC2', { isAws: true }],
+  ['a cloud that ignores tokens', {}],
+];
 
 test.each(CLOUDS)('on %s, each call is throttled and then has its reply lost, and listings lag', async (_, kind) => {
   const shop = await inCloud(lab, moto, HOSTS, kind);
@@ -107,26 +110,29 @@ async function killAtCall(shop, isDue, verb) {
   return code === null;
 }
 
-test.each(CLOUDS)('on %s, apply and destroy are killed at every call, and run again', async (_, kind) => {
-  const shop = await inCloud(lab, moto, HOSTS, kind);
-  shop.cloud.lagMs = 700;
-  shop.describe({}, PUBLIC);
-  const killedAt = new Set();
-  for (const verb of ['apply', 'destroy']) {
-    // A call is known by its action, and by the last one before it that changed something.
-    let latest = verb;
-    const isNew = (action) => {
-      const call = `${action} after ${latest}`;
-      if (!/^(Describe|Get)/.test(action)) latest = action;
-      return !killedAt.has(call) && killedAt.add(call);
-    };
-    while (await killAtCall(shop, isNew, verb));
-    expect(await moto.addresses()).toHaveLength(verb === 'apply' ? 1 : 0);
-  }
-  const changes = ['RunInstances', 'AllocateAddress', 'AssociateAddress', 'TerminateInstances', 'ReleaseAddress'];
-  expect([...killedAt].map((call) => call.split(' ')[0])).toEqual(expect.arrayContaining(changes));
-  await expectNothingLeft(shop, 1);
-});
+test.each(scaled(CLOUDS.slice(1), CLOUDS))(
+  'on %s, apply and destroy are killed at every call, and run again',
+  async (_, kind) => {
+    const shop = await inCloud(lab, moto, HOSTS, kind);
+    shop.cloud.lagMs = 700;
+    shop.describe({}, PUBLIC);
+    const killedAt = new Set();
+    for (const verb of ['apply', 'destroy']) {
+      // A call is known by its action, and by the last one before it that changed something.
+      let latest = verb;
+      const isNew = (action) => {
+        const call = `${action} after ${latest}`;
+        if (!/^(Describe|Get)/.test(action)) latest = action;
+        return !killedAt.has(call) && killedAt.add(call);
+      };
+      while (await killAtCall(shop, isNew, verb));
+      expect(await moto.addresses()).toHaveLength(verb === 'apply' ? 1 : 0);
+    }
+    const changes = ['RunInstances', 'AllocateAddress', 'AssociateAddress', 'TerminateInstances', 'ReleaseAddress'];
+    expect([...killedAt].map((call) => call.split(' ')[0])).toEqual(expect.arrayContaining(changes));
+    await expectNothingLeft(shop, 1);
+  },
+);
 
 test.each(['RunInstances', 'AllocateAddress'])('destroy finds what %s made just as apply was killed', async (last) => {
   const shop = await inCloud(lab, moto, HOSTS);

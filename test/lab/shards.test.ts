@@ -1,7 +1,6 @@
 import { cpSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
-import { longTest } from '../support/long.ts';
 import { poolOf, useLab } from '../support/on-hosts.ts';
 import { project } from '../support/project.ts';
 import { stepsIn, withShards } from '../support/shards.ts';
@@ -40,7 +39,7 @@ test('Cartridge instances of another user, several on a host, are clustered over
   expect(await processes()).toEqual(before);
 });
 
-longTest('a Valkey Cluster moves from one host to another', async () => {
+test('a Valkey Cluster moves from one host to another', async () => {
   const shop = project({}, { prefix: lab.enter });
   const cluster = withShards(shop, { driver: 'valkey-cluster', port: 7000 }, (nodes) => poolOf(lab, nodes));
   const redis = async (...words) => {

@@ -46,7 +46,7 @@ test('a scale-in that left no trace in the ledger is completed, from what the cl
   expect(isRunning(shop, pid)).toBe(false);
 });
 
-longTest('a scale-up during a scale-down finishes the removal, and then adds a new member', async () => {
+test('a scale-up during a scale-down finishes the removal, and then adds a new member', async () => {
   const shop = await voters('abc', { terminate: awaiting('go'), env: { NOTES: '${env.NOTES}' } });
   const before = await shop.expectVoters(...'abc');
   shop.plan('ab');

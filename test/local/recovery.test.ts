@@ -143,42 +143,39 @@ test('a store that is full says so, and compact lets it take writes again', asyn
   await shop.expectVoters(...'abc');
 });
 
-longTest(
-  "a user's own etcd is run by the same driver, and its outputs open it to the services that need it",
-  async () => {
-    const client = {
-      role: 'app',
-      templates: { 'ca.pem': './ca.liquid', 'own.pem': './own.liquid' },
-      env: { URL: '${kv.admin_url}' },
-      once: 'etcdctl --endpoints "$URL" --cacert ca.pem --cert own.pem --key own.pem put greeting hello',
-    };
-    const shop = project({
-      'muster.yaml': localPlan({ app: 3 }, { kv: { ...HASTY, role: 'app', port: 12_379 }, client }),
-      'ca.liquid': '{{ kv.ca_cert }}',
-      'own.liquid': '{{ kv.client_cert }}{{ kv.client_key }}',
-    });
-    const kv = etcdIn(shop, { service: 'kv' });
-    await shop.apply();
-    await kv.expectVoters('app-1', 'app-2', 'app-3');
-    expect(await shop.ok('outputs')).not.toContain('PRIVATE KEY');
+test("a user's own etcd is run by the same driver, and its outputs open it to the services that need it", async () => {
+  const client = {
+    role: 'app',
+    templates: { 'ca.pem': './ca.liquid', 'own.pem': './own.liquid' },
+    env: { URL: '${kv.admin_url}' },
+    once: 'etcdctl --endpoints "$URL" --cacert ca.pem --cert own.pem --key own.pem put greeting hello',
+  };
+  const shop = project({
+    'muster.yaml': localPlan({ app: 3 }, { kv: { ...HASTY, role: 'app', port: 12_379 }, client }),
+    'ca.liquid': '{{ kv.ca_cert }}',
+    'own.liquid': '{{ kv.client_cert }}{{ kv.client_key }}',
+  });
+  const kv = etcdIn(shop, { service: 'kv' });
+  await shop.apply();
+  await kv.expectVoters('app-1', 'app-2', 'app-3');
+  expect(await shop.ok('outputs')).not.toContain('PRIVATE KEY');
 
-    const pids = async () => (await shop.members('kv')).map(({ pid }) => pid);
-    const before = await pids();
-    shop.edit('"settings": {', '"settings": { "max-txn-ops": "many",');
-    expect(await shop.exits(1, 'apply', '--yes')).toContain('invalid value "many" for flag -max-txn-ops');
-    expect(await pids()).toEqual(before);
-    shop.edit('"many"', '256');
-    await shop.apply();
-    expect((await pids()).filter((pid) => before.includes(pid))).toEqual([]);
-    expect(await (await kv.admin()).ctl('get', 'greeting', '--print-value-only')).toBe('hello');
+  const pids = async () => (await shop.members('kv')).map(({ pid }) => pid);
+  const before = await pids();
+  shop.edit('"settings": {', '"settings": { "max-txn-ops": "many",');
+  expect(await shop.exits(1, 'apply', '--yes')).toContain('invalid value "many" for flag -max-txn-ops');
+  expect(await pids()).toEqual(before);
+  shop.edit('"many"', '256');
+  await shop.apply();
+  expect((await pids()).filter((pid) => before.includes(pid))).toEqual([]);
+  expect(await (await kv.admin()).ctl('get', 'greeting', '--print-value-only')).toBe('hello');
 
-    const { endpoints, ca_cert, client_cert, client_key } = (await shop.json('outputs', '--show-secrets')).kv;
-    shop.write({ 'ca.pem': ca_cert, 'own.pem': client_cert + client_key, phrase: 'a long passphrase' });
-    const own = ['--state', `etcds://${endpoints}?ca=ca.pem&cert=own.pem`];
-    await shop.ok('state', 'export', 'backup', '--passphrase-file', 'phrase');
-    expect(await shop.exits(3, 'state', 'import', 'backup', '--passphrase-file', 'phrase', ...own)).toContain('"kv"');
+  const { endpoints, ca_cert, client_cert, client_key } = (await shop.json('outputs', '--show-secrets')).kv;
+  shop.write({ 'ca.pem': ca_cert, 'own.pem': client_cert + client_key, phrase: 'a long passphrase' });
+  const own = ['--state', `etcds://${endpoints}?ca=ca.pem&cert=own.pem`];
+  await shop.ok('state', 'export', 'backup', '--passphrase-file', 'phrase');
+  expect(await shop.exits(3, 'state', 'import', 'backup', '--passphrase-file', 'phrase', ...own)).toContain('"kv"');
 
-    shop.write(localPlan({ app: 3 }, {}));
-    expect(await shop.exits(3, 'apply', '--yes')).toContain('--accept-data-loss=kv');
-  },
-);
+  shop.write(localPlan({ app: 3 }, {}));
+  expect(await shop.exits(3, 'apply', '--yes')).toContain('--accept-data-loss=kv');
+});

@@ -110,31 +110,27 @@ test('a primary that cannot bring its users up to date serves all the same, and 
   expect(await set.ok('outputs', 'db', 'users.shop.url', '--show-secrets')).toMatch(/^postgresql:\/\/shop:/);
 });
 
-longTest(
-  'no write is lost when apply is killed at each step, and run again',
-  async () => {
-    const set = localSet('valkey');
-    async function stumbleTo(nodes, own) {
-      set.plan(nodes, own);
-      const killedAt = await set.stumble('apply');
-      await set.expectWhole(nodes);
-      return killedAt;
-    }
-    expect(await stumbleTo('abc')).toContain('step_started quorum db');
-    await set.startWriter({ needed: 0 });
-    expect(await stumbleTo('bcd')).toContain('step_started switch');
-    await stumbleTo('bcd', { settings: { databases: 4 } });
+test('no write is lost when apply is killed at each step, and run again', async () => {
+  const set = localSet('valkey');
+  async function stumbleTo(nodes, own) {
+    set.plan(nodes, own);
+    const killedAt = await set.stumble('apply');
+    await set.expectWhole(nodes);
+    return killedAt;
+  }
+  expect(await stumbleTo('abc')).toContain('step_started quorum db');
+  await set.startWriter({ needed: 0 });
+  expect(await stumbleTo('bcd')).toContain('step_started switch');
+  await stumbleTo('bcd', { settings: { databases: 4 } });
 
-    // A member that is down is mended before the one whose change was cut short.
-    await set.ok('switchover', 'db', '--to', 'b');
-    set.plan('bcd');
-    expect(await set.killAt(({ message }) => message === 'reload', 'apply')).toBe(true);
-    await set.takeDown('d');
-    await set.apply();
-    await set.expectWhole('bcd');
-  },
-  240_000,
-);
+  // A member that is down is mended before the one whose change was cut short.
+  await set.ok('switchover', 'db', '--to', 'b');
+  set.plan('bcd');
+  expect(await set.killAt(({ message }) => message === 'reload', 'apply')).toBe(true);
+  await set.takeDown('d');
+  await set.apply();
+  await set.expectWhole('bcd');
+}, 240_000);
 
 longTest('a set with a dead member takes a replacement, and one with a wiped machine is repaired', async () => {
   const set = localSet('postgres');

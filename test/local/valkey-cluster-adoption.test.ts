@@ -30,35 +30,32 @@ async function running() {
   return Object.assign(cluster, { servers, describe });
 }
 
-longTest(
-  'a cluster that matches the plan is adopted with no change, can then be changed, and outlives destroy',
-  async () => {
-    const cluster = await running();
-    const { a1, d1 } = cluster.servers;
-    const layout = async () =>
-      (await a1.client.cluster('SLOTS')).map(([first, last, leader]) => String([first, last, leader])).sort();
-    const before = await layout();
-    cluster.describe(THREE);
-    expect(await cluster.ok('plan', '--detailed-exitcode')).toContain('no changes');
-    expect(existsSync(cluster.state)).toBe(false);
-    await cluster.ok('apply');
-    expect(await layout()).toEqual(before);
-    await cluster.fill(1000);
+test('a cluster that matches the plan is adopted with no change, can then be changed, and outlives destroy', async () => {
+  const cluster = await running();
+  const { a1, d1 } = cluster.servers;
+  const layout = async () =>
+    (await a1.client.cluster('SLOTS')).map(([first, last, leader]) => String([first, last, leader])).sort();
+  const before = await layout();
+  cluster.describe(THREE);
+  expect(await cluster.ok('plan', '--detailed-exitcode')).toContain('no changes');
+  expect(existsSync(cluster.state)).toBe(false);
+  await cluster.ok('apply');
+  expect(await layout()).toEqual(before);
+  await cluster.fill(1000);
 
-    cluster.describe({ ...THREE, d: 'd1' });
-    await cluster.apply();
-    await cluster.expectWhole({ a: 4096, b: 4096, c: 4096, d: 4096 });
-    cluster.describe(THREE);
-    expect(stepsIn(await cluster.apply())).toEqual(['rebalance', 'expel d1', 'remove d1']);
-    await cluster.expectWhole();
-    expect(await d1.client.cluster('INFO')).toContain('cluster_known_nodes:1');
+  cluster.describe({ ...THREE, d: 'd1' });
+  await cluster.apply();
+  await cluster.expectWhole({ a: 4096, b: 4096, c: 4096, d: 4096 });
+  cluster.describe(THREE);
+  expect(stepsIn(await cluster.apply())).toEqual(['rebalance', 'expel d1', 'remove d1']);
+  await cluster.expectWhole();
+  expect(await d1.client.cluster('INFO')).toContain('cluster_known_nodes:1');
 
-    const last = await layout();
-    await cluster.ok('destroy', '--yes');
-    expect(await layout()).toEqual(last);
-    expect(await a1.client.cluster('INFO')).toContain('cluster_state:ok');
-  },
-);
+  const last = await layout();
+  await cluster.ok('destroy', '--yes');
+  expect(await layout()).toEqual(last);
+  expect(await a1.client.cluster('INFO')).toContain('cluster_state:ok');
+});
 
 longTest(
   'a refused plan moves nothing, and a set is deleted only once it is seen to be empty, which silence is not',
